@@ -1,0 +1,1 @@
+"""fastaug beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,1 @@
+"""Transforms and mixers. They draw plans and touch no pixels."""

@@ -1,0 +1,115 @@
+"""AugMix (Hendrycks et al., 2020), with the magnitudes of its reference implementation."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from fastaug.augment import checks
+from fastaug.augment.basic import Fill
+from fastaug.augment.ops import INTERPOLATIONS, OPS, lower
+from fastaug.augment.transform import Batch, Transform
+from fastaug.kernels.constants import constant
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size, Step
+
+ENHANCE_OPS = ("color", "contrast", "brightness", "sharpness")
+_WARPS = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
+AUGRMIXAT_OPS = ("autocontrast", "equalize", "solarize", *_WARPS)
+AUGMIX_OPS = (*AUGRMIXAT_OPS, "posterize")
+
+# An op's magnitude at a level from 0.1 to 10. Warps also get a random sign.
+_MAGNITUDES: dict[str, Callable[[float, Size], float]] = {
+    **dict.fromkeys(("identity", "autocontrast", "equalize", "invert"), lambda level, size: 0),
+    "posterize": lambda level, size: 4 - int(0.4 * level),
+    "solarize": lambda level, size: 256 - int(25.6 * level),
+    "rotate": lambda level, size: int(3 * level),
+    **dict.fromkeys(("shear_x", "shear_y"), lambda level, size: 0.03 * level),
+    "translate_x": lambda level, size: int(level * size[1] / 30),
+    "translate_y": lambda level, size: int(level * size[0] / 30),
+    **dict.fromkeys(ENHANCE_OPS, lambda level, size: 0.1 + 0.18 * level),
+}
+_LEVELS = 256  # the continuous level is drawn from this many evenly spaced values
+_MAX_DEPTH = 3
+
+
+def _step_table(ops: tuple[str, ...], severity: float, size: Size, interpolation: str, fill: Color) -> Tensor:
+    """Row 0 does nothing; the others are every op, level and sign, all equally likely."""
+    levels = [0.1 + (severity - 0.1) * (i + 0.5) / _LEVELS for i in range(_LEVELS)]
+    choices = [("identity", 0.0)] + [
+        (name, _MAGNITUDES[name](level, size) * (sign if name in _WARPS else 1))
+        for name in ops
+        for level in levels
+        for sign in (1, -1)
+    ]
+    distinct = {choice: row for row, choice in enumerate(dict.fromkeys(choices))}
+    steps = torch.tensor(
+        [lower(*choice, size, interpolation, fill) for choice in distinct], dtype=torch.float64
+    )
+    return steps[[distinct[choice] for choice in choices]]
+
+
+def _depth_thresholds() -> Tensor:
+    return torch.arange(_MAX_DEPTH) / _MAX_DEPTH
+
+
+@cache
+def _kinds(ops: tuple[str, ...]) -> frozenset[Step]:
+    kinds = {OPS[name].kind for name in ops}
+    return frozenset(kinds | {Step.NEAREST} if Step.BILINEAR in kinds else kinds)
+
+
+class AugMix(Transform):
+    """Blend each image with `mixture_width` chains of random ops.
+
+    Chains have `chain_depth` ops, or 1 to 3 if that is -1. The ops are the original nine, those and the
+    four enhance ops with `all_ops`, or the names in `ops`.
+    """
+
+    def __init__(
+        self,
+        severity: float = 3,
+        mixture_width: int = 3,
+        chain_depth: int = -1,
+        alpha: float = 1.0,
+        all_ops: bool = False,
+        interpolation: str = "bilinear",
+        fill: Fill = None,
+        *,
+        ops: Sequence[str] | None = None,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        self.severity = checks.number("severity", severity, 0.1, 10)
+        self.mixture_width = checks.integer("mixture_width", mixture_width)
+        self.chain_depth = -1 if chain_depth == -1 else checks.integer("chain_depth (or -1)", chain_depth)
+        self.alpha = checks.positive("alpha", alpha)
+        self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
+        self.fill = checks.fill(fill)
+        if ops is None:
+            ops = AUGMIX_OPS + ENHANCE_OPS if all_ops else AUGMIX_OPS
+        elif all_ops or not ops or isinstance(ops, str):
+            raise ValueError("ops must be a list of at least one name, and cannot be combined with all_ops")
+        self.ops = tuple(checks.choice("op", name, _MAGNITUDES) for name in ops)
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        draws = self._own_draws(batch, draws)
+        table = constant(
+            batch.device, _step_table, self.ops, self.severity, batch.size, self.interpolation, self.fill
+        )
+        width, depth = self.mixture_width, _MAX_DEPTH if self.chain_depth == -1 else self.chain_depth
+        uniform = draws.uniform(width * (depth + 1)).view(batch.count, width, depth + 1)
+        rows = (uniform[..., 1:] * (table.shape[0] - 1)).long().add_(1)
+        if self.chain_depth == -1:
+            rows *= uniform[..., :1] > constant(batch.device, _depth_thresholds)
+        steps = table.index_select(0, rows.view(-1)).view(batch.count, width, depth, STEP_WIDTH)
+
+        blend = draws.child("blend").dirichlet(self.alpha, 2)
+        chains = draws.child("chains").dirichlet(self.alpha, width)
+        weights = torch.cat([blend[:, :1], blend[:, 1:] * chains], dim=1)
+        batch.add(Plan(batch.size, steps=steps, kinds=_kinds(self.ops), weights=weights))
+
+    def extra_repr(self) -> str:
+        return f"severity={self.severity}, mixture_width={self.mixture_width}, ops={self.ops}"

@@ -1,0 +1,79 @@
+"""Every named op, lowered to a step of the plan format. Pillow defines the pixels and the units."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fastaug.kernels.plan import STEP_WIDTH, Color, Size, Step
+
+INTERPOLATIONS = ("nearest", "bilinear")
+Row = tuple[float, ...]
+_FAR = 1e6  # bounds shifts and shears well inside what the kernels' integers hold
+
+
+@dataclass(frozen=True)
+class OpSpec:
+    kind: Step  # BILINEAR stands for any warp
+    parameters: Callable[[float, Size], Row] = lambda magnitude, size: ()
+    limits: tuple[float, float] | None = None  # of the magnitude; None for an op that has none
+
+
+def _rotation(degrees: float, size: Size) -> Row:
+    angle = -math.radians(degrees % 360)
+    cos, sin = round(math.cos(angle), 15), round(math.sin(angle), 15)  # right angles come out exact
+    x, y = size[1] / 2, size[0] / 2
+    return cos, sin, cos * -x + sin * -y + x, -sin, cos, -sin * -x + cos * -y + y
+
+
+def _warp(matrix: Callable[[float, Size], Row]) -> OpSpec:
+    return OpSpec(Step.BILINEAR, matrix, (-_FAR, _FAR))
+
+
+def _enhance(kind: Step) -> OpSpec:
+    return OpSpec(kind, lambda factor, size: (factor,), (0, _FAR))
+
+
+OPS = {
+    "identity": OpSpec(Step.SKIP),
+    "autocontrast": OpSpec(Step.AUTOCONTRAST),
+    "equalize": OpSpec(Step.EQUALIZE),
+    "invert": OpSpec(Step.BITS, lambda magnitude, size: (0, 255)),
+    "solarize": OpSpec(Step.BITS, lambda threshold, size: (math.ceil(threshold), 255), (0, 256)),
+    "posterize": OpSpec(Step.BITS, lambda bits, size: (256, 256 - 2 ** (8 - int(bits))), (0, 8)),
+    "brightness": _enhance(Step.BRIGHTNESS),
+    "contrast": _enhance(Step.CONTRAST),
+    "color": _enhance(Step.COLOR),
+    "sharpness": _enhance(Step.SHARPNESS),
+    "rotate": _warp(_rotation),
+    "shear_x": _warp(lambda shear, size: (1, shear, 0, 0, 1, 0)),
+    "shear_y": _warp(lambda shear, size: (1, 0, 0, shear, 1, 0)),
+    "translate_x": _warp(lambda pixels, size: (1, 0, pixels, 0, 1, 0)),
+    "translate_y": _warp(lambda pixels, size: (1, 0, 0, 0, 1, pixels)),
+}
+
+
+def _snap(matrix: Row) -> Row:
+    """Pillow walks a nearest warp in 16.16 fixed point. This matrix lands on the same pixels, tie-free."""
+
+    def fixed(value: float) -> float:
+        return math.floor(value * 65536 + 0.5) / 65536
+
+    def axis(a: float, b: float, c: float) -> Row:
+        return fixed(a), fixed(b), fixed(c + a * 0.5 + b * 0.5) - (fixed(a) + fixed(b)) / 2 + 2**-18
+
+    return axis(*matrix[:3]) + axis(*matrix[3:])
+
+
+def lower(name: str, magnitude: float, size: Size, interpolation: str, fill: Color) -> Row:
+    """The step that performs an op on images of this size."""
+    kind, parameters = OPS[name].kind, OPS[name].parameters(magnitude, size)
+    if kind == Step.BILINEAR:
+        if parameters == (1, 0, 0, 0, 1, 0):
+            kind, parameters = Step.SKIP, ()
+        else:
+            a, b, c, d, e, f = parameters
+            whole_pixels = (a, b, d, e) == (1, 0, 0, 1) and c % 1 == f % 1 == 0
+            if interpolation == "nearest" or whole_pixels:
+                kind, parameters = Step.NEAREST, _snap(parameters)
+            parameters += (fill[0] + fill[1] * 256 + fill[2] * 65536,)
+    return (kind, *parameters) + (0,) * (STEP_WIDTH - 1 - len(parameters))

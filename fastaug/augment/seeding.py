@@ -1,0 +1,62 @@
+"""Where a module's random numbers come from."""
+
+import os
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.utils.data import get_worker_info
+
+from fastaug.augment import checks
+from fastaug.kernels.draws import Draws, derive_seed
+
+
+def rank_and_world_size() -> tuple[int, int]:
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+
+
+class Seeded(nn.Module):
+    """A module that draws: from the `Draws` it is handed, else from its seed, else from torch's generator."""
+
+    position: Tensor
+
+    def __init__(self, seed: int | None) -> None:
+        super().__init__()
+        self.seed = None if seed is None else checks.integer("seed", seed, low=-(2**63))
+        if seed is not None:
+            # Samples drawn so far. A device tensor, so that a replayed graph moves on.
+            self.register_buffer("position", torch.zeros((), dtype=torch.int64))
+        self._devices_checked: set[torch.device] = set()
+
+    def _draws(self, given: Draws | None, count: int, device: torch.device) -> Draws:
+        """Draws for `count` samples. Its own seed overrides that of `given`, but not the sample ids."""
+        if given is not None:
+            if given.ids.shape != (count,):
+                raise ValueError(f"draws holds {given.ids.numel()} ids for {count} images")
+            return Draws(given.seed if self.seed is None else derive_seed(self.seed), given.ids.to(device))
+        rank, _ = rank_and_world_size()
+        ids = torch.arange(count, device=device)
+        if self.seed is None:
+            return Draws(derive_seed(rank), ids + torch.randint(1 << 62, (), device=device))
+        if self.position.device != device:
+            with torch.inference_mode(False):
+                self.position = self.position.to(device)
+        ids += self.position
+        self.position.add_(count)
+        # A worker's copy of the position restarts every epoch; its seed is new for each worker and epoch.
+        worker = get_worker_info()
+        return Draws(derive_seed(self.seed, rank, worker.seed if worker else -1), ids)
+
+    def _may_read(self, device: torch.device) -> bool:
+        """Whether to check values: always on a CPU, but elsewhere only once, since the host has to wait."""
+        if device.type == "cpu":
+            return True
+        first = device not in self._devices_checked
+        self._devices_checked.add(device)
+        return first and can_wait_for(device)
+
+
+def can_wait_for(device: torch.device) -> bool:
+    return device.type != "meta" and not (device.type == "cuda" and torch.cuda.is_current_stream_capturing())

@@ -1,0 +1,185 @@
+"""The readable back end: Kornia's functional ops and plain torch, on any device.
+
+Each primitive that a plan may hold is computed for the whole batch and kept where it was drawn. That
+wastes arithmetic, but never waits on the host, so it can be captured in a graph.
+"""
+
+from collections.abc import Callable
+
+import torch
+from kornia.color import rgb_to_grayscale
+from kornia.filters import filter2d
+from kornia.geometry.transform import remap
+from torch import Tensor
+
+from fastaug.kernels.constants import constant
+from fastaug.kernels.plan import Border, MixPlan, Plan, Step
+
+_LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)  # Pillow's; sums of these are exact in float32
+_SMOOTH = (((1.0, 1.0, 1.0), (1.0, 5.0, 1.0), (1.0, 1.0, 1.0)),)
+
+
+def check_device(device: torch.device) -> None:
+    """Every torch device will do."""
+
+
+def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    colors = constant(images.device, torch.tensor, plan.colors())[:, : images.shape[1], None, None]
+    border_fill, hole_fill, mean, std = colors.float()
+    levels_per_unit = 1 if images.dtype == torch.uint8 else 255
+    pixels = _crop(plan, images if index is None else images[index], border_fill / levels_per_unit)
+    if plan.mirror is not None:
+        pixels = torch.where(plan.mirror.view(-1, 1, 1, 1), pixels.flip(3), pixels)
+    if plan.steps is not None:
+        chains = _run_chains((pixels * levels_per_unit).round().clamp(0, 255), plan.steps, plan.kinds)
+        chains = chains / levels_per_unit
+        if plan.weights is None:
+            pixels = chains[:, 0]
+        else:
+            weights = plan.weights[:, :, None, None, None]
+            pixels = (weights[:, 0] * pixels + (weights[:, 1:] * chains).sum(1)).clamp(
+                0, 255 / levels_per_unit
+            )
+    if plan.hole is not None:
+        top, left, bottom, right = plan.hole.T[:, :, None, None, None]
+        y, x = _grid(pixels)
+        inside = (y >= top) & (y < bottom) & (x >= left) & (x < right)
+        pixels = torch.where(inside, hole_fill / levels_per_unit, pixels)
+    if out.dtype == torch.uint8:
+        out.copy_((pixels * levels_per_unit + 0.5).floor())
+    else:
+        out.copy_((pixels / (255 / levels_per_unit) - mean) / std)
+
+
+def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
+    own = images.float()
+    partner = own[plan.partner]
+    if plan.patch is not None:
+        top, left, height, width = plan.patch
+        down, across = _shrink_matrix(own.shape[2], top, height), _shrink_matrix(own.shape[3], left, width)
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            shrunk = down @ partner @ across.T
+        # Weights that sum to 1 + 1e-7 must not push white out of range.
+        partner = shrunk.clamp(max=partner.amax((1, 2, 3), keepdim=True))
+    mixed = plan.mask * own + (1 - plan.mask) * partner
+    out.copy_((mixed + 0.5).floor() if out.dtype == torch.uint8 else mixed)
+
+
+def _shrink_matrix(length: int, start: Tensor, shrunk: Tensor) -> Tensor:
+    """Row i holds the triangle filter that makes pixel i, where the whole axis lands on `shrunk` pixels."""
+    centres = torch.arange(length, device=start.device) + 0.5
+    scale = length / shrunk
+    weights = (1 - ((centres - (centres[:, None] - start) * scale) / scale).abs()).clamp_min(0)
+    return weights / weights.sum(1, keepdim=True).clamp_min(1e-6)
+
+
+def _grid(images: Tensor) -> tuple[Tensor, Tensor]:
+    height, width = images.shape[-2:]
+    return torch.arange(height, device=images.device)[:, None], torch.arange(width, device=images.device)
+
+
+def _crop(plan: Plan, images: Tensor, fill: Tensor) -> Tensor:
+    if plan.offset is None:
+        return images.float()
+    inside = []
+    for axis, (length, start) in enumerate(zip(plan.size, plan.offset.T, strict=True), start=2):
+        last = images.shape[axis] - 1
+        at = start[:, None] + torch.arange(length, device=images.device)
+        at = at[:, None, :, None] if axis == 2 else at[:, None, None, :]
+        if plan.border in (Border.REFLECT, Border.SYMMETRIC):
+            repeat = int(plan.border == Border.SYMMETRIC)
+            at = torch.where(at < 0, -at - repeat, torch.where(at > last, 2 * last + repeat - at, at))
+        inside.append((at >= 0) & (at <= last))
+        images = images.take_along_dim(at.clamp(0, last), axis)
+    pixels = images.float()
+    return torch.where(inside[0] & inside[1], pixels, fill) if plan.border == Border.CONSTANT else pixels
+
+
+def _run_chains(levels: Tensor, steps: Tensor, kinds: frozenset[Step]) -> Tensor:
+    """(N, C, H, W) whole levels in float32 to (N, chains, C, H, W)."""
+    count, chains = steps.shape[:2]
+    levels = levels[:, None].expand(-1, chains, -1, -1, -1).flatten(0, 1)
+    for step in steps.flatten(0, 1).unbind(1):
+        kind, *parameters = step.T[:, :, None, None, None]
+        before = levels
+        for candidate in sorted(kinds - {Step.SKIP}):
+            levels = torch.where(kind == candidate, _PRIMITIVES[candidate](before, parameters), levels)
+    return levels.unflatten(0, (count, chains))
+
+
+def _warp(levels: Tensor, parameters: list[Tensor], mode: str) -> Tensor:
+    a, b, c, d, e, f, fill = parameters
+    _, channels, height, width = levels.shape
+    y, x = (axis.to(a.dtype) + 0.5 for axis in _grid(levels))
+    from_x, from_y = a * x + b * y + c, d * x + e * y + f
+    inside = (from_x >= 0) & (from_x < width) & (from_y >= 0) & (from_y < height)
+    # Normalised here because Kornia's own normalisation copies the size to the device on every call.
+    map_x, map_y = from_x[:, 0] * 2 / width - 1, from_y[:, 0] * 2 / height - 1
+    warped = remap(levels.to(a.dtype), map_x, map_y, mode, "border", False, normalized_coordinates=True)
+    fill = (fill.long() >> 8 * torch.arange(channels, device=levels.device)[:, None, None]) & 255
+    # Pillow truncates; the nudge keeps rounding error from costing a flat area one level.
+    nudge = 1e-9 if a.dtype == torch.float64 else 1e-3
+    return torch.where(inside, (warped + nudge).floor().float(), fill)
+
+
+def _bits(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    threshold, mask = parameters[:2]
+    return (torch.where(levels >= threshold, 255 - levels, levels).int() & mask.int()).float()
+
+
+def _autocontrast(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    exact = levels.to(parameters[0].dtype)  # Pillow's table depends on how float64 rounds
+    low, high = exact.amin((2, 3), keepdim=True), exact.amax((2, 3), keepdim=True)
+    scale = torch.full_like(low, 255) / (high - low).clamp_min(1)
+    return torch.where(high > low, (exact * scale - low * scale).floor().float(), levels)
+
+
+def _equalize(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    flat = levels.flatten(2).long()
+    counts = flat.new_zeros(*flat.shape[:2], 256).scatter_add_(2, flat, torch.ones_like(flat))
+    step = (flat.shape[2] - counts.gather(2, flat.amax(2, keepdim=True))) // 255
+    table = ((counts.cumsum(2) - counts + step // 2) // step.clamp_min(1)).clamp_max(255)
+    return torch.where(step > 0, table.gather(2, flat), flat).view(levels.shape).float()
+
+
+def _grey(levels: Tensor) -> Tensor:
+    if levels.shape[1] == 1:
+        return levels
+    return (rgb_to_grayscale(levels, constant(levels.device, torch.tensor, _LUMA)) + 0.5).floor()
+
+
+def _mean_grey(levels: Tensor) -> Tensor:
+    pixels = levels.shape[2] * levels.shape[3]
+    return ((2 * _grey(levels).long().sum((2, 3), keepdim=True) + pixels) // (2 * pixels)).float()
+
+
+def _smoothed(levels: Tensor) -> Tensor:
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        total = filter2d(levels.contiguous(), constant(levels.device, torch.tensor, _SMOOTH), "constant")
+    y, x = _grid(levels)
+    interior = (y > 0) & (y < levels.shape[2] - 1) & (x > 0) & (x < levels.shape[3] - 1)
+    return torch.where(interior, (total / 13).round(), levels)
+
+
+_Primitive = Callable[[Tensor, list[Tensor]], Tensor]
+
+
+def _enhance(degenerate: Callable[[Tensor], Tensor]) -> _Primitive:
+    def blend(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+        base = degenerate(levels)
+        return (base + parameters[0].float() * (levels - base)).clamp(0, 255).floor()
+
+    return blend
+
+
+_PRIMITIVES: dict[Step, _Primitive] = {
+    Step.NEAREST: lambda levels, parameters: _warp(levels, parameters, "nearest"),
+    Step.BILINEAR: lambda levels, parameters: _warp(levels, parameters, "bilinear"),
+    Step.BITS: _bits,
+    Step.AUTOCONTRAST: _autocontrast,
+    Step.EQUALIZE: _equalize,
+    Step.BRIGHTNESS: _enhance(torch.zeros_like),
+    Step.CONTRAST: _enhance(_mean_grey),
+    Step.COLOR: _enhance(_grey),
+    Step.SHARPNESS: _enhance(_smoothed),
+}

@@ -1,0 +1,79 @@
+"""The CPU back end: hands tensors to the Numba kernels, which know uint8 and float32."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastaug.kernels.backends import is_channels_last
+from fastaug.kernels.numba_mix import run_mix
+from fastaug.kernels.numba_pass import run_plan
+from fastaug.kernels.plan import STEP_WIDTH, MixPlan, Plan
+from fastaug.kernels.threads import split
+
+_NATIVE = (torch.uint8, torch.float32)
+_NO_INDEX = np.empty(0, np.int64)
+_NO_BOX = np.empty((0, 0), np.int64)
+_NO_MIRROR = np.empty(0, np.bool_)
+_NO_STEPS = np.empty((0, 0, 0, STEP_WIDTH), np.float64)
+_NO_WEIGHTS = np.empty((0, 0), np.float32)
+
+
+def check_device(device: torch.device) -> None:
+    if device.type != "cpu":
+        raise ValueError(f"the numba backend runs on the CPU, but the images are on {device}")
+
+
+def _array(tensor: Tensor | None, absent: np.ndarray) -> np.ndarray:
+    return absent if tensor is None else np.ascontiguousarray(tensor.numpy())
+
+
+def _as_stored(images: Tensor) -> np.ndarray:
+    """(N, planes, H, W, C) in memory order, shared with the tensor if that is dense and of a native dtype."""
+    array = (images if images.dtype in _NATIVE else images.float()).detach().numpy()
+    return np.ascontiguousarray(
+        array[:, None].transpose(0, 1, 3, 4, 2) if is_channels_last(images) else array[..., None]
+    )
+
+
+def _writable(out: Tensor) -> Tensor:
+    return out if out.dtype in _NATIVE else torch.empty_like(out, dtype=torch.float32)
+
+
+def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    result = _writable(out)
+    count, size = out.shape[0], (images.shape[2], images.shape[3])
+    steps = _array(plan.steps, _NO_STEPS)
+    source = (
+        _as_stored(images).reshape(images.shape[0], -1),
+        size,
+        is_channels_last(images),
+        _array(index, _NO_INDEX),
+    )
+    stages = (
+        _array(plan.offset, _NO_BOX),
+        int(plan.border),
+        _array(plan.mirror, _NO_MIRROR),
+        steps,
+        _array(plan.weights, _NO_WEIGHTS),
+        _array(plan.hole, _NO_BOX),
+        np.array(plan.colors(), np.float32),
+    )
+    target = (_as_stored(result).reshape(count, -1), plan.size, is_channels_last(result))
+    passes = 1 + steps.shape[1] * steps.shape[2]
+    split(partial(run_plan, source, stages, target), count, plan.size[0] * plan.size[1] * passes)
+    if result is not out:
+        out.copy_(result)
+
+
+def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
+    result = _writable(out)
+    source = _as_stored(images)
+    count, _, height, width, channels = source.shape
+    mask = plan.mask.numpy().repeat(channels)
+    patch = (0, 0, height, width) if plan.patch is None else tuple(plan.patch.tolist())
+    target = _as_stored(result).reshape(source.shape)
+    split(partial(run_mix, source, plan.partner.numpy(), mask, patch, target), count, height * width)
+    if result is not out:
+        out.copy_(result)

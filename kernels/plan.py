@@ -1,0 +1,103 @@
+"""Plans: small tensors that say, per image, what a back end is to do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+Color = tuple[float, float, float]
+Size = tuple[int, int]
+BLACK: Color = (0.0, 0.0, 0.0)
+STEP_WIDTH = 8
+
+
+class Step(IntEnum):
+    """The primitives on 8-bit pixels. A step is `STEP_WIDTH` numbers: one of these, then its parameters."""
+
+    SKIP = 0
+    # Pillow's six affine numbers (output pixel centre to source position), then the fill as 0xBBGGRR.
+    NEAREST = 1
+    BILINEAR = 2
+    # threshold, mask: invert the levels from the threshold up, then keep the bits of the mask.
+    BITS = 3
+    AUTOCONTRAST = 4
+    EQUALIZE = 5
+    # factor: 1 is the image, 0 is (in this order) black, its mean grey, its grey, its smoothed copy.
+    BRIGHTNESS = 6
+    CONTRAST = 7
+    COLOR = 8
+    SHARPNESS = 9
+
+
+class Border(IntEnum):
+    """What a crop sees outside the image; named after torchvision's padding modes."""
+
+    CONSTANT = 0
+    EDGE = 1
+    REFLECT = 2
+    SYMMETRIC = 3
+
+
+# The stages of a plan in the order they run, each with the fields that belong to it.
+_STAGES = {
+    "offset": ("offset", "size", "border", "border_fill"),
+    "mirror": ("mirror",),
+    "steps": ("steps", "kinds", "weights"),
+    "hole": ("hole", "hole_fill"),
+    "mean": ("mean", "std"),
+}
+
+
+@dataclass(slots=True)
+class Plan:
+    """One fused pass over N images: crop, mirror, chains of steps, their blend, a hole, normalisation.
+
+    A stage that is None is left out. Only `steps` rounds float pixels to 8 bits. Fills are levels, 0-255.
+    """
+
+    size: Size  # height and width of the result
+    offset: Tensor | None = None  # (N, 2) int64: top and left of the crop, which may lie outside
+    border: Border = Border.CONSTANT
+    border_fill: Color = BLACK
+    mirror: Tensor | None = None  # (N,) bool
+    steps: Tensor | None = None  # (N, chains, depth, STEP_WIDTH) float64
+    kinds: frozenset[Step] = frozenset()  # all that `steps` may hold, known without reading the device
+    weights: Tensor | None = None  # (N, 1 + chains) float32, the unchanged image first; None for one chain
+    hole: Tensor | None = None  # (N, 4) int64: top, left, bottom, right; ends excluded, may lie outside
+    hole_fill: Color = BLACK
+    mean: Color | None = None  # for pixels in [0, 1]
+    std: Color | None = None
+
+    def colors(self) -> tuple[Color, Color, Color, Color]:
+        """The per-channel constants, in the order that the kernels read them."""
+        return self.border_fill, self.hole_fill, self.mean or BLACK, self.std or (1.0, 1.0, 1.0)
+
+    def fuse(self, later: Plan) -> Plan | None:
+        """One plan that does this and then `later`, or None where that takes two passes."""
+        mine, theirs = self._stages(), later._stages()
+        if not mine or not theirs:
+            return self if mine else later
+        fields = {field: getattr(later, field) for stage in theirs for field in _STAGES[stage]}
+        order = list(_STAGES)
+        if order.index(mine[-1]) < order.index(theirs[0]):
+            return replace(self, **fields)
+        if mine[-1] == theirs[0] == "steps" and self.weights is None and later.weights is None:
+            assert self.steps is not None and later.steps is not None
+            fields.update(steps=torch.cat([self.steps, later.steps], dim=2), kinds=self.kinds | later.kinds)
+            return replace(self, **fields)
+        return None
+
+    def _stages(self) -> list[str]:
+        return [stage for stage in _STAGES if getattr(self, stage) is not None]
+
+
+@dataclass(slots=True)
+class MixPlan:
+    """result[i] = mask * images[i] + (1 - mask) * images[partner[i]], the partner shrunk into `patch`."""
+
+    partner: Tensor  # (N,) int64
+    mask: Tensor  # (H, W) float32; 1 outside the patch
+    patch: Tensor | None = None  # (4,) int64: top, left, height, width; None for the whole image
