@@ -10,7 +10,7 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
-from fastaug.kernels.plan import MixPlan, Plan, Size
+from fastaug.kernels.plan import FramePlan, MixPlan, Plan, Size
 
 BACKENDS = ("triton", "numba", "kornia", "dali")
 logger = logging.getLogger("fastaug")
@@ -22,6 +22,9 @@ class Backend(Protocol):
     def check_device(self, device: torch.device) -> None: ...
 
     def execute(self, plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None: ...
+
+    def frame(self, plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+        """`out` is uint8 if and only if `images` is."""
 
     def mix(self, plan: MixPlan, images: Tensor, out: Tensor) -> None: ...
 
@@ -75,10 +78,12 @@ def _allocate(like: Tensor, count: int, size: Size, dtype: torch.dtype, channels
     return torch.empty((count, like.shape[1], *size), dtype=dtype, device=like.device, memory_format=layout)
 
 
-def _fused(plans: Sequence[Plan]) -> list[Plan]:
+def fused(plans: Sequence[Plan | FramePlan]) -> list[Plan | FramePlan]:
+    """The same work in as few passes as the plans allow."""
     passes = [plans[0]]
     for plan in plans[1:]:
-        joined = passes[-1].fuse(plan)
+        last = passes[-1]
+        joined = last.fuse(plan) if isinstance(last, Plan) and isinstance(plan, Plan) else None
         if joined is None:
             passes.append(plan)
         else:
@@ -87,7 +92,7 @@ def _fused(plans: Sequence[Plan]) -> list[Plan]:
 
 
 def execute(
-    plans: Sequence[Plan],
+    plans: Sequence[Plan | FramePlan],
     images: Tensor,
     *,
     index: Tensor | None = None,
@@ -99,23 +104,29 @@ def execute(
 
     The result is a new tensor, by default of the input's layout and dtype (float32 for normalised uint8).
     """
-    if any(plan.mean is not None for plan in plans):
+    stages = [plan for plan in plans if isinstance(plan, Plan)]
+    if any(plan.mean is not None for plan in stages):
         if dtype == torch.uint8:
             raise ValueError("Normalize gives floats, so dtype cannot be uint8")
         if dtype is None and images.dtype == torch.uint8:
             dtype = torch.float32
-    if _needs_gradient(images) and any(plan.steps is not None for plan in plans):
+    if _needs_gradient(images) and any(plan.steps is not None for plan in stages):
         raise ValueError("these ops work on 8-bit levels and have no gradient; pass images.detach()")
     dtype = dtype or images.dtype
     channels_last = is_channels_last(images) if channels_last is None else channels_last
     count = (images if index is None else index).shape[0]
     runner = _choose(backend, images)
-    passes = _fused(plans or [Plan((images.shape[2], images.shape[3]))])
-    for plan in passes:
-        whole_levels = images.dtype == torch.uint8 and plan.weights is None and plan.mean is None
-        between = torch.uint8 if whole_levels else torch.float32
-        out = _allocate(images, count, plan.size, dtype if plan is passes[-1] else between, channels_last)
-        if count:
+    passes = fused(plans or [Plan((images.shape[2], images.shape[3]))])
+    while passes:
+        plan = passes.pop(0)
+        keeps_levels = isinstance(plan, FramePlan) or (plan.weights is None and plan.mean is None)
+        between = torch.uint8 if keeps_levels and images.dtype == torch.uint8 else torch.float32
+        if isinstance(plan, FramePlan) and not passes and (dtype == torch.uint8) != (between == torch.uint8):
+            passes.append(Plan(plan.size))  # a frame does not convert between levels and floats
+        out = _allocate(images, count, plan.size, between if passes else dtype, channels_last)
+        if count and isinstance(plan, FramePlan):
+            runner.frame(plan, images, index, out)
+        elif count and isinstance(plan, Plan):
             runner.execute(plan, images, index, out)
         images, index = out, None
     return images

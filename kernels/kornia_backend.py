@@ -13,7 +13,7 @@ from kornia.geometry.transform import remap
 from torch import Tensor
 
 from fastaug.kernels.constants import constant
-from fastaug.kernels.plan import Border, MixPlan, Plan, Step
+from fastaug.kernels.plan import Border, FramePlan, MixPlan, Plan, Size, Step
 
 _LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)  # Pillow's; sums of these are exact in float32
 _SMOOTH = (((1.0, 1.0, 1.0), (1.0, 5.0, 1.0), (1.0, 1.0, 1.0)),)
@@ -51,26 +51,45 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
         out.copy_((pixels / (255 / levels_per_unit) - mean) / std)
 
 
+def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    resized = _resample(images if index is None else images[index], plan.window, plan.box, plan.size)
+    out.copy_((resized + 0.5).floor() if out.dtype == torch.uint8 else resized)
+
+
 def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
     own = images.float()
     partner = own[plan.partner]
     if plan.patch is not None:
-        top, left, height, width = plan.patch
-        down, across = _shrink_matrix(own.shape[2], top, height), _shrink_matrix(own.shape[3], left, width)
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            shrunk = down @ partner @ across.T
-        # Weights that sum to 1 + 1e-7 must not push white out of range.
-        partner = shrunk.clamp(max=partner.amax((1, 2, 3), keepdim=True))
+        size = (own.shape[2], own.shape[3])
+        whole = constant(own.device, _whole_image, size)
+        scale = whole[2:] / plan.patch[2:]
+        # Seen through this box, which is larger than the image, the image just fills the patch.
+        box = torch.cat([-plan.patch[:2] * scale, whole[2:] * scale])
+        partner = _resample(partner, whole[None], box[None], size)
     mixed = plan.mask * own + (1 - plan.mask) * partner
     out.copy_((mixed + 0.5).floor() if out.dtype == torch.uint8 else mixed)
 
 
-def _shrink_matrix(length: int, start: Tensor, shrunk: Tensor) -> Tensor:
-    """Row i holds the triangle filter that makes pixel i, where the whole axis lands on `shrunk` pixels."""
-    centres = torch.arange(length, device=start.device) + 0.5
-    scale = length / shrunk
-    weights = (1 - ((centres - (centres[:, None] - start) * scale) / scale).abs()).clamp_min(0)
-    return weights / weights.sum(1, keepdim=True).clamp_min(1e-6)
+def _whole_image(size: Size) -> Tensor:
+    return torch.tensor((0, 0, *size), dtype=torch.float64)
+
+
+def _resample(images: Tensor, window: Tensor, box: Tensor, size: Size) -> Tensor:
+    """In the box's float64, which neither autocast nor TF32 touches, and in which white stays white."""
+    down, across = (
+        _triangle_filter(images.shape[2 + axis], window[:, axis::2], box[:, axis::2], size[axis])
+        for axis in (0, 1)
+    )
+    return (down @ images.to(box.dtype) @ across.mT).float()
+
+
+def _triangle_filter(length: int, window: Tensor, box: Tensor, count: int) -> Tensor:
+    """(N, 1, count, length) weights along one axis, where a window and a box are a start and an extent."""
+    (first, readable), (start, extent) = window.T[:, :, None, None, None], box.T[:, :, None, None, None]
+    at, scale = torch.arange(length, device=box.device) - first, extent / count
+    centres = (start - first) + (torch.arange(count, device=box.device)[:, None] + 0.5) * scale - 0.5
+    weights = (scale.clamp_min(1) - (at - centres).abs()).clamp_min(0) * ((at >= 0) & (at < readable))
+    return weights / weights.sum(3, keepdim=True).clamp_min(1e-6)
 
 
 def _grid(images: Tensor) -> tuple[Tensor, Tensor]:

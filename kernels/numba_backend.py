@@ -9,7 +9,8 @@ from torch import Tensor
 from fastaug.kernels.backends import is_channels_last
 from fastaug.kernels.numba_mix import run_mix
 from fastaug.kernels.numba_pass import run_plan
-from fastaug.kernels.plan import STEP_WIDTH, MixPlan, Plan
+from fastaug.kernels.numba_resize import run_frame
+from fastaug.kernels.plan import STEP_WIDTH, FramePlan, MixPlan, Plan
 from fastaug.kernels.threads import split
 
 _NATIVE = (torch.uint8, torch.float32)
@@ -63,6 +64,22 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
     target = (_as_stored(result).reshape(count, -1), plan.size, is_channels_last(result))
     passes = 1 + steps.shape[1] * steps.shape[2]
     split(partial(run_plan, source, stages, target), count, plan.size[0] * plan.size[1] * passes)
+    if result is not out:
+        out.copy_(result)
+
+
+def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    layout = torch.channels_last if is_channels_last(images) else torch.contiguous_format
+    dtype = torch.uint8 if out.dtype == torch.uint8 else torch.float32
+    result = out
+    if out.dtype != dtype or not out.is_contiguous(memory_format=layout):
+        result = torch.empty(out.shape, dtype=dtype, memory_format=layout)
+    source, count = _as_stored(images), out.shape[0]
+    source.flags.writeable = False  # shares its machine code with `resize_image`
+    target = _as_stored(result).reshape(count, source.shape[1], *plan.size, source.shape[4])
+    rows = _array(index, np.arange(count))
+    window, box = _array(plan.window, _NO_BOX), _array(plan.box, _NO_BOX)
+    split(partial(run_frame, source, rows, window, box, target), count, 2 * plan.size[0] * plan.size[1])
     if result is not out:
         out.copy_(result)
 

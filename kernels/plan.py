@@ -95,6 +95,19 @@ class Plan:
 
 
 @dataclass(slots=True)
+class FramePlan:
+    """Pillow's `image.crop(window).resize(size, BILINEAR, box)` for each of N images, which antialiases.
+
+    Both rectangles are (top, left, height, width) in the source. The window lies inside the image, and
+    the box inside the window. 8-bit pixels are rounded once, at the end.
+    """
+
+    size: Size  # height and width of the result
+    window: Tensor  # (N, 4) int64: all that the filter may read
+    box: Tensor  # (N, 4) float64: what the result shows
+
+
+@dataclass(slots=True)
 class MixPlan:
     """result[i] = mask * images[i] + (1 - mask) * images[partner[i]], the partner shrunk into `patch`."""
 

@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 
 from fastaug.augment import checks
+from fastaug.augment.frame import Frame, doubles
 from fastaug.augment.ops import INTERPOLATIONS, OPS, Row, lower
-from fastaug.augment.transform import Batch, Transform
+from fastaug.augment.transform import Batch, Framer, Transform
 from fastaug.kernels.constants import constant
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import Border, Plan, Step
+from fastaug.kernels.plan import Border, Plan, Size, Step
 
 Fill = float | Sequence[float] | None
 
@@ -73,8 +74,10 @@ class Op(Transform):
         return f"{self.name!r}, {self.magnitude}"
 
 
-class RandomCrop(Transform):
+class RandomCrop(Framer):
     """Pad, then crop at a uniform position. `padding` is one number, (x, y) or (left, top, right, bottom)."""
+
+    size: Size
 
     def __init__(
         self,
@@ -114,10 +117,20 @@ class RandomCrop(Transform):
             )
         return -before, before + length + after - crop + 1
 
+    def joins(self, earlier: Sequence[Framer]) -> bool:
+        return any(other.resamples for other in earlier) and not any(self.padding) and not self.pad_if_needed
+
+    def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
+        size = constant(batch.device, doubles, *self.size)
+        corners = self._own_draws(batch, draws).uniform(2) * (frame.sizes - size + 1).float()
+        return frame.cropped(corners.floor(), size)
+
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         left, top, right, bottom = self.padding
         lowest_y, rows = self._span(batch.size[0], self.size[0], top, bottom)
         lowest_x, columns = self._span(batch.size[1], self.size[1], left, right)
+        if self.joins(batch.framers):
+            return super().draw(batch, draws)
         offset = _positions(self._own_draws(batch, draws), rows, columns)
         offset += constant(batch.device, _integers, lowest_y, lowest_x)
         batch.add(Plan(self.size, offset=offset, border=self.border, border_fill=self.fill))

@@ -1,17 +1,22 @@
 """What all transforms share, and `Compose`."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from fastaug.augment import checks
+from fastaug.augment.frame import Frame
 from fastaug.augment.seeding import Seeded
 from fastaug.kernels import backends
+from fastaug.kernels.constants import constant
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import Plan, Size
+from fastaug.kernels.plan import FramePlan, Plan, Size
 
 
 class Batch:
@@ -19,14 +24,24 @@ class Batch:
 
     def __init__(self, count: int, channels: int, size: Size, device: torch.device) -> None:
         self.count, self.channels, self.size, self.device = count, channels, size, device
-        self.plans: list[Plan] = []
+        self.plans: list[Plan | FramePlan] = []
         self.uses: Counter[str] = Counter()
+        self.normalized = False
+        # While the last plan is a frame: how it stands, and the transforms that made it.
+        self.frame: Frame | None = None
+        self.framers: list[Framer] = []
 
-    def add(self, plan: Plan) -> None:
-        if plan.steps is not None and any(earlier.mean is not None for earlier in self.plans):
-            raise ValueError("Normalize must come after the ops that need pixels in [0, 1]")
+    def add(self, plan: Plan | FramePlan) -> None:
+        if isinstance(plan, Plan):
+            if plan.steps is not None and self.normalized:
+                raise ValueError("Normalize must come after the ops that need pixels in [0, 1]")
+            self.normalized |= plan.mean is not None
+        if plan.size[0] * plan.size[1] > checks.MAX_PIXELS:
+            raise ValueError(
+                f"a result of size {plan.size} is over the limit of {checks.MAX_PIXELS:,} pixels"
+            )
         self.plans.append(plan)
-        self.size = plan.size
+        self.size, self.frame, self.framers = plan.size, None, []
 
 
 class Transform(Seeded, ABC):
@@ -40,13 +55,23 @@ class Transform(Seeded, ABC):
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         """Add this transform's plans to `batch`."""
 
+    def members(self) -> list[Transform]:
+        """The single transforms that this consists of, in order."""
+        return [self]
+
+    def walk(self, batch: Batch, draws: Draws | None) -> Iterator[tuple[Transform, Draws | None]]:
+        """Each of `members`, with the draws that it is handed."""
+        yield self, draws
+
     def _own_draws(self, batch: Batch, given: Draws | None) -> Draws:
         # Keyed by class and not by place, so that adding a transform leaves the others' draws alone.
         name = type(self).__name__
         batch.uses[name] += 1
         return self._draws(given, batch.count, batch.device).child(f"{name} {batch.uses[name]}")
 
-    def plans(self, images: Tensor, draws: Draws | None = None, count: int | None = None) -> list[Plan]:
+    def plans(
+        self, images: Tensor, draws: Draws | None = None, count: int | None = None
+    ) -> list[Plan | FramePlan]:
         """Draw the plans for an (N, C, H, W) batch, or for `count` images like those, reading no pixel."""
         total, channels, height, width = images.shape
         batch = Batch(total if count is None else count, channels, (height, width), images.device)
@@ -62,6 +87,35 @@ class Transform(Seeded, ABC):
         return result if images.ndim == 4 else result[0]
 
 
+class Framer(Transform):
+    """A crop or a resize. Those that follow one another share a frame, and so a single resampling."""
+
+    resamples = False
+    size: Size | None  # of the result; None if that depends on the image
+
+    @abstractmethod
+    def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
+        """`frame`, and then this transform."""
+
+    def joins(self, earlier: Sequence[Framer]) -> bool:
+        """Whether this can be the next member of the frame that `earlier` have made."""
+        return not self.resamples or not any(other.resamples for other in earlier)
+
+    def result_size(self, size: Size) -> Size:
+        return self.size or size
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        frame, earlier = batch.frame, batch.framers
+        if frame is not None and self.joins(earlier):
+            batch.plans.pop()
+        else:
+            sizes = constant(batch.device, torch.tensor, batch.size).expand(batch.count, 2)
+            frame, earlier = Frame.whole(sizes), []
+        frame = self.reframe(frame, batch, draws)
+        batch.add(FramePlan(self.result_size(batch.size), frame.window, frame.box))
+        batch.frame, batch.framers = frame, [*earlier, self]
+
+
 class Compose(Transform):
     """Transforms in sequence, fused into as few passes as possible. Its seed serves members that have none."""
 
@@ -71,8 +125,9 @@ class Compose(Transform):
         members = list(transforms)
         for member in members:
             if not isinstance(member, Transform):
+                name = f"{type(member).__module__}.{type(member).__name__}"
                 raise TypeError(
-                    f"Compose fuses fastaug transforms only, not {type(member).__module__}.{type(member).__name__}; chain others with torch.nn.Sequential"
+                    f"Compose takes fastaug transforms, not {name}; chain others with nn.Sequential"
                 )
         wanted = {member.backend for member in members if member.backend}
         if backend is None and len(wanted) > 1:
@@ -80,9 +135,18 @@ class Compose(Transform):
         super().__init__(seed=seed, backend=backend or next(iter(wanted), None))
         self.transforms = nn.ModuleList(members)
 
-    def draw(self, batch: Batch, draws: Draws | None) -> None:
+    def _children(self) -> Iterable[Transform]:
+        return cast(Iterable[Transform], self.transforms)
+
+    def members(self) -> list[Transform]:
+        return [member for child in self._children() for member in child.members()]
+
+    def walk(self, batch: Batch, draws: Draws | None) -> Iterator[tuple[Transform, Draws | None]]:
         if self.seed is not None:
             draws = self._draws(draws, batch.count, batch.device)
-        for member in self.transforms:
-            assert isinstance(member, Transform)
-            member.draw(batch, draws)
+        for child in self._children():
+            yield from child.walk(batch, draws)
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        for member, own in self.walk(batch, draws):
+            member.draw(batch, own)

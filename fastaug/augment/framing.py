@@ -1,0 +1,209 @@
+"""Resizing and cropping, with torchvision's arguments and draws, for images that may differ in size."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastaug.augment import checks
+from fastaug.augment.frame import Frame, doubles
+from fastaug.augment.transform import Batch, Framer, Transform
+from fastaug.kernels.constants import constant
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import FramePlan, Plan, Size
+
+_TRIES = 10  # at a random box that fits, as in torchvision
+
+
+def _check_filter(interpolation: Any, antialias: bool | None) -> None:
+    checks.choice("interpolation", interpolation, ["bilinear"])
+    if not antialias:
+        raise ValueError("resizing is always antialiased, as in Pillow, so antialias must be True")
+
+
+def _interval(name: str, value: Sequence[float]) -> tuple[float, float]:
+    low, high = checks.repeated(name, value, 2)
+    return checks.number(name, low, 0), checks.number(f"the upper end of {name}", high, low)
+
+
+class Resize(Framer):
+    """Resize to (height, width), or the shorter side to one number with the longer at most `max_size`."""
+
+    resamples = True
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        interpolation: str = "bilinear",
+        max_size: int | None = None,
+        antialias: bool | None = True,
+        *,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        _check_filter(interpolation, antialias)
+        sides = checks.size("size", size)
+        self.size, self.shorter = sides if isinstance(size, Sequence) and len(size) == 2 else None, min(sides)
+        if max_size is not None and self.size is not None:
+            raise ValueError("max_size needs a size of one number, the shorter side")
+        self.longest = (
+            math.inf if max_size is None else checks.integer("max_size", max_size, self.shorter + 1)
+        )
+
+    def _keeping_aspect(self, sizes: Tensor) -> Tensor:
+        short, long = sizes.aminmax(dim=1, keepdim=True)
+        wanted = (self.shorter * long / short).floor()
+        new_long = wanted.clamp_max(self.longest)
+        new_short = (new_long * self.shorter / wanted).floor().clamp_min(1)
+        return torch.where(sizes == short, new_short, new_long)
+
+    def result_size(self, size: Size) -> Size:
+        if self.size is not None:
+            return self.size
+        height, width = self._keeping_aspect(doubles(*size).cpu()[None])[0].long().tolist()
+        return height, width
+
+    def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
+        if self.size is None:
+            return frame.resized(self._keeping_aspect(frame.sizes))
+        return frame.resized(constant(batch.device, doubles, *self.size))
+
+    def extra_repr(self) -> str:
+        return f"{self.size or self.shorter}"
+
+
+class CenterCrop(Framer):
+    """Cut out the centre. A tensor that is too small is padded with black."""
+
+    size: Size
+
+    def __init__(
+        self, size: int | Sequence[int], *, seed: int | None = None, backend: str | None = None
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        self.size = checks.size("size", size)
+
+    def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
+        size = constant(batch.device, doubles, *self.size)
+        return frame.cropped(((frame.sizes - size) / 2).round(), size)
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        spare = [length - side for length, side in zip(batch.size, self.size, strict=True)]
+        if batch.frame is not None and min(spare) >= 0:
+            return super().draw(batch, draws)
+        corner = tuple(round(pixels / 2) if pixels >= 0 else -(-pixels // 2) for pixels in spare)
+        batch.add(Plan(self.size, offset=constant(batch.device, torch.tensor, corner).expand(batch.count, 2)))
+
+    def extra_repr(self) -> str:
+        return f"{self.size}"
+
+
+class RandomResizedCrop(Framer):
+    """Resize a random box, with a share of the area in `scale` and a width over height in `ratio`."""
+
+    resamples = True
+    size: Size
+
+    def __init__(
+        self,
+        size: int | Sequence[int],
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+        interpolation: str = "bilinear",
+        antialias: bool | None = True,
+        *,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        _check_filter(interpolation, antialias)
+        self.size = checks.size("size", size)
+        self.scale, self.ratio = _interval("scale", scale), _interval("ratio", ratio)
+        checks.positive("ratio", self.ratio[0])
+
+    def joins(self, earlier: Sequence[Framer]) -> bool:
+        # A resize of the shorter side cannot end a frame, because its results differ in size.
+        return all(not other.resamples or other.size is None for other in earlier)
+
+    def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
+        sizes = frame.sizes
+        uniform = self._own_draws(batch, draws).uniform(2 * _TRIES + 2).to(sizes.dtype)
+        (smallest, largest), (narrowest, widest) = self.scale, self.ratio
+        area = sizes[:, :1] * sizes[:, 1:] * (smallest + (largest - smallest) * uniform[:, :_TRIES])
+        aspect = narrowest * (math.log(widest / narrowest) * uniform[:, _TRIES:-2]).exp()
+        tries = torch.stack([area / aspect, area * aspect], dim=2).sqrt().round()
+        fits = ((tries > 0) & (tries <= sizes[:, None])).all(2, keepdim=True)
+        found, first = fits.to(torch.uint8).max(1, keepdim=True)
+        drawn = tries.take_along_dim(first, 1)[:, 0]
+        # If no try fits: the largest central box whose ratio is allowed.
+        allowed = torch.stack([sizes[:, 1] / narrowest, sizes[:, 0] * widest], dim=1).round().clamp_min(1)
+        crop = torch.where(found[:, 0] > 0, drawn, torch.minimum(sizes, allowed))
+        corners = torch.where(
+            found[:, 0] > 0, (sizes - crop + 1) * uniform[:, -2:], (sizes - crop) / 2
+        ).floor()
+        return frame.cropped(corners, crop).resized(constant(batch.device, doubles, *self.size))
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, scale={self.scale}, ratio={self.ratio}"
+
+
+class _Part(Transform):
+    """Members `start` to `stop` of a transform, drawing just what they draw inside it."""
+
+    def __init__(self, whole: Transform, start: int, stop: int | None) -> None:
+        super().__init__(backend=whole.backend)
+        self.whole, self.start, self.stop = whole, start, stop
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        batch.uses.update(type(member).__name__ for member in self.whole.members()[: self.start])
+        for member, own in islice(self.whole.walk(batch, draws), self.start, self.stop):
+            member.draw(batch, own)
+
+
+class Framing(_Part):
+    """The leading crops and resizes of a transform."""
+
+    def __init__(self, whole: Transform, framers: Sequence[Framer]) -> None:
+        super().__init__(whole, 0, len(framers))
+        self.size = framers[-1].size  # None if it depends on the image
+        self.random = not all(isinstance(framer, Resize | CenterCrop) for framer in framers)
+
+    def plan(self, sizes: Tensor, draws: Draws | None = None) -> FramePlan:
+        """Draw one frame for each of these (N, 2) int64 heights and widths, on the CPU."""
+        frame = Frame.whole(sizes)
+        batch = Batch(len(sizes), 3, (0, 0), sizes.device)
+        for member, own in islice(self.whole.walk(batch, draws), self.stop):
+            assert isinstance(member, Framer)
+            before, frame = frame.sizes, member.reframe(frame, batch, own)
+            if not member.resamples and (frame.sizes > before).any():
+                height, width = before[(frame.sizes > before).any(1)][0].long().tolist()
+                raise ValueError(
+                    f"{member} does not fit in an image of {height}x{width}; Resize it larger first"
+                )
+        if self.size is not None:
+            return FramePlan(self.size, frame.window, frame.box)
+        found = {(height, width) for height, width in frame.sizes.long().tolist()}
+        if len(found) != 1:
+            raise ValueError(f"{member} leaves images of different sizes; follow it with a CenterCrop")
+        return FramePlan(found.pop(), frame.window, frame.box)
+
+
+def split_framing(transform: Transform | None) -> tuple[Framing | None, Transform | None]:
+    """The frame that `transform` starts with, for a decoder to apply, and what remains.
+
+    Running both with one `Draws` equals running `transform` with it.
+    """
+    members = [] if transform is None else transform.members()
+    framers: list[Framer] = []
+    for member in members:
+        if not isinstance(member, Framer) or not member.joins(framers):
+            break
+        framers.append(member)
+    if transform is None or not framers:
+        return None, transform
+    rest = _Part(transform, len(framers), None) if len(members) > len(framers) else None
+    return Framing(transform, framers), rest

@@ -1,0 +1,24 @@
+"""How the CPU kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numba
+
+_HERE = Path(__file__).parent
+_SOURCES = [_HERE / "plan.py", *sorted(_HERE.glob("numba_*.py"))]
+_FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+# For functions that only other kernels call, and that allocate nothing. Without the runtime there is no
+# reference counting on slices, which costs as much as a 32-pixel row.
+kernel = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+allocating_kernel = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def entry(function: Callable[..., None]) -> Callable[..., None]:
+    """Compile a function that Python calls. It releases the GIL, and its machine code is kept on disk."""
+    # Numba's cache watches the function's own file, but not the files whose code it links in.
+    # The name of a cache file comes from this name, so an update never meets stale machine code.
+    function.__qualname__ += f"_{_FINGERPRINT}"
+    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)

@@ -1,0 +1,135 @@
+"""Pillow's antialiased bilinear resize on the CPU, without its rounding between the two passes."""
+
+import math
+
+import numpy as np
+from numpy import float32, ndarray
+from numpy.typing import ArrayLike
+
+from fastaug.kernels.numba_jit import allocating_kernel, entry, kernel
+from fastaug.kernels.numba_simd import add_scaled, load, store, zeros
+
+_GRID = 2.0**23  # weights are multiples of 1 / this and sum to exactly 1, so white stays white
+_RUN = 32  # values of a row that the vertical pass keeps in registers
+_ROWS = 4  # rows that share one walk over the horizontal taps
+_PIXEL = 4  # lanes that hold a pixel; those past its channels are overwritten by the next
+
+
+@allocating_kernel
+def axis_taps(first: int, length: int, start: float, extent: float, count: int) -> tuple:
+    """The triangle filter that makes `count` pixels of start + [0, extent), reading first + [0, length).
+
+    Returns each pixel's first source position, and a row of weights for it and those that follow.
+    """
+    scale = extent / count
+    support = max(scale, 1.0)
+    most = min(math.ceil(2 * support), length)
+    starts, weights = np.empty(count, np.int64), np.empty((count, most), float32)
+    for i in range(count):
+        centre = (start - first) + (i + 0.5) * scale - 0.5
+        lowest = min(max(math.floor(centre - support) + 1, 0), length - most)
+        total = 0.0
+        for tap in range(most):
+            total += max(support - abs(lowest + tap - centre), 0.0)
+        to_grid, running, given = _GRID / total, 0.0, 0.0
+        for tap in range(most):
+            running += max(support - abs(lowest + tap - centre), 0.0)
+            weights[i, tap] = (np.rint(running * to_grid) - given) / _GRID
+            given = np.rint(running * to_grid)
+        starts[i] = first + lowest
+    return starts, weights
+
+
+@kernel
+def _combine_rows(values: ndarray, row_length: int, weights: ndarray, line: ndarray) -> None:
+    if len(line) < _RUN:
+        line[:] = 0
+        for tap in range(len(weights)):
+            for i in range(len(line)):
+                line[i] += weights[tap] * float32(values[tap * row_length + i])
+        return
+    for run in range((len(line) + _RUN - 1) // _RUN):
+        at = min(run * _RUN, len(line) - _RUN)
+        total = zeros(_RUN)
+        for tap in range(len(weights)):
+            total = add_scaled(total, load(values, at + tap * row_length, _RUN), weights[tap])
+        store(line, at, total)
+
+
+@kernel
+def _combine_columns(lines: ndarray, channels: int, across: tuple, rows: ndarray, out_channels: int) -> None:
+    starts, weights = across
+    for x in range(len(starts)):
+        at = (starts[x] - starts[0]) * channels
+        a = b = c = d = zeros(_PIXEL)
+        for tap in range(weights.shape[1]):
+            weight = weights[x, tap]
+            a = add_scaled(a, load(lines[0], at, _PIXEL), weight)
+            b = add_scaled(b, load(lines[1], at, _PIXEL), weight)
+            c = add_scaled(c, load(lines[2], at, _PIXEL), weight)
+            d = add_scaled(d, load(lines[3], at, _PIXEL), weight)
+            at += channels
+        store(rows[0], x * out_channels, a)
+        store(rows[1], x * out_channels, b)
+        store(rows[2], x * out_channels, c)
+        store(rows[3], x * out_channels, d)
+
+
+@kernel
+def _write_row(row: ndarray, out: ndarray) -> None:
+    rounding = float32(0.5 if out.itemsize == 1 else 0)
+    for i in range(len(out)):
+        out[i] = row[i] + rounding
+
+
+@allocating_kernel
+def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int, left: int) -> None:
+    """Filter an (H, W, C) image with two `axis_taps`, into `out` from (top, left) on."""
+    channels, out_channels = image.shape[2], out.shape[2]
+    row_length, out_row_length = image.shape[1] * channels, out.shape[1] * out_channels
+    height, used = len(down[0]), len(across[0]) * out_channels
+    span = (across[0][-1] - across[0][0] + across[1].shape[1]) * channels
+    lines, rows = np.zeros((_ROWS, span + _PIXEL), float32), np.empty((_ROWS, used + _PIXEL), float32)
+    values, target = image.reshape(-1)[across[0][0] * channels :], out.reshape(-1)[left * out_channels :]
+    for first in range(0, height, _ROWS):
+        count = min(_ROWS, height - first)
+        for k in range(count):
+            _combine_rows(
+                values[down[0][first + k] * row_length :], row_length, down[1][first + k], lines[k][:span]
+            )
+        _combine_columns(lines, channels, across, rows, out_channels)
+        for k in range(count):
+            _write_row(rows[k], target[(top + first + k) * out_row_length :][:used])
+
+
+@entry
+def run_frame(
+    images: ndarray, index: ndarray, window: ndarray, box: ndarray, out: ndarray, start: int, stop: int
+) -> None:
+    """Both batches are (N, planes, H, W, C): one plane if interleaved, C = 1 if planar."""
+    for n in range(start, stop):
+        down = axis_taps(window[n, 0], window[n, 2], box[n, 0], box[n, 2], out.shape[2])
+        across = axis_taps(window[n, 1], window[n, 3], box[n, 1], box[n, 3], out.shape[3])
+        for plane in range(images.shape[1]):
+            resample(images[index[n], plane], down, across, out[n, plane], 0, 0)
+
+
+_FIRST = np.zeros(1, np.int64)
+
+
+def resize_image(image: ndarray, window: ArrayLike, box: ArrayLike, out: ndarray) -> None:
+    """Frame one (H, W, C) uint8 array into another, as a row of a `FramePlan` says. Releases the GIL.
+
+    `out` may have fewer channels than `image`, which drops the last: RGBX gives RGB.
+    """
+    windows, boxes = np.array([window], np.int64), np.array([box], np.float64)
+    top, left, height, width = windows[0].tolist()
+    if not (0 <= top < top + height <= image.shape[0] and 0 <= left < left + width <= image.shape[1]):
+        raise ValueError(
+            f"the window {(top, left, height, width)} is not inside an image of shape {image.shape}"
+        )
+    if not out.shape[2] <= image.shape[2] <= _PIXEL or not out.flags.c_contiguous or not out.size:
+        raise ValueError(f"out must be contiguous and have the channels of {image.shape}, but is {out.shape}")
+    source = np.ascontiguousarray(image)[None, None]
+    source.flags.writeable = False  # as Pillow's arrays are; a writable one would compile a second time
+    run_frame(source, _FIRST, windows, boxes, out[None, None], 0, 1)
