@@ -121,5 +121,6 @@ def class_range(labels: Tensor, num_classes: int) -> None:
         low, high = _extremes(labels)
         if low < 0 or high >= num_classes:
             raise ValueError(
-                f"labels must be in the range 0 to {num_classes - 1} for num_classes={num_classes}, but span {low} to {high}"
+                f"labels must be in the range 0 to {num_classes - 1} for num_classes={num_classes}, "
+                f"but span {low} to {high}"
             )

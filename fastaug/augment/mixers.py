@@ -22,7 +22,7 @@ Shape = tuple[Tensor, Tensor | None]  # a `MixPlan`'s mask and patch
 
 
 class Mixer(Seeded, ABC):
-    """Call with one batch or several views of it, and class ids or soft labels. Mixes a share `p` of batches."""
+    """Takes a batch or several views of it, and class ids or soft labels. Mixes a share `p` of batches."""
 
     def __init__(self, num_classes: int, p: float, seed: int | None, backend: str | None) -> None:
         super().__init__(seed)

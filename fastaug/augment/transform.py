@@ -45,7 +45,7 @@ class Batch:
 
 
 class Transform(Seeded, ABC):
-    """A module on (N, C, H, W) or (C, H, W) images, uint8 or float in [0, 1]. Each image gets its own draw."""
+    """A module on (N, C, H, W) or (C, H, W) images, uint8 or float in [0, 1], with a draw for each image."""
 
     def __init__(self, *, seed: int | None = None, backend: str | None = None) -> None:
         super().__init__(seed)
@@ -117,7 +117,7 @@ class Framer(Transform):
 
 
 class Compose(Transform):
-    """Transforms in sequence, fused into as few passes as possible. Its seed serves members that have none."""
+    """Transforms in sequence, fused into as few passes as possible. Its seed serves members without one."""
 
     def __init__(
         self, transforms: Iterable[Transform], *, seed: int | None = None, backend: str | None = None

@@ -1,0 +1,98 @@
+"""A quick self-check of one back end on one device, against the kornia back end on the CPU."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from fastaug.kernels import backends
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, Step
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan | FramePlan | MixPlan)
+_SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
+_WARP = (0.96875, 0.25, -2.8, -0.25, 0.96875, 6.7, 0x30A0F0)  # no pixel centre lands on a tie
+_EXACT = {Step.NEAREST: _WARP, Step.BITS: (150, 0xFC), Step.AUTOCONTRAST: (), Step.EQUALIZE: ()}
+_ROUNDED = {
+    Step.BILINEAR: _WARP,
+    Step.BRIGHTNESS: (1.3,),
+    Step.CONTRAST: (0.6,),
+    Step.COLOR: (1.7,),
+    Step.SHARPNESS: (1.9,),
+}
+_PARAMETERS: dict[Step, tuple[float, ...]] = {Step.SKIP: (), **_EXACT, **_ROUNDED}
+_COUNT = len(_PARAMETERS)
+
+
+def _steps(chains: list[list[Step]]) -> Tensor:
+    """(len(chains), depth, STEP_WIDTH)"""
+    rows = [
+        [(kind, *_PARAMETERS[kind], *[0] * STEP_WIDTH)[:STEP_WIDTH] for kind in chain] for chain in chains
+    ]
+    return torch.tensor(rows, dtype=torch.float64)
+
+
+def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
+    """A name, a plan, and by how many levels two right results may differ."""
+    every, exact, n = frozenset(Step), list(_EXACT), torch.arange(_COUNT)
+    chains = [[exact[(i + depth * (1 + i // 4)) % 4] for depth in range(3)] for i in range(_COUNT)]
+    yield "chains of exact ops", Plan(_SIZE, steps=_steps(chains)[:, None], kinds=every), 0
+    # An op that may be a level off comes last, where no later op can enlarge that.
+    last = _steps([[Step.NEAREST, Step.SKIP, kind] for kind in _PARAMETERS])
+    yield "warps and enhance ops", Plan(_SIZE, steps=last[:, None], kinds=every), 1
+    window = Plan(
+        (30, 40), offset=torch.stack([n - 4, 12 - 2 * n], 1), mirror=n % 2 == 0, border_fill=(9, 99, 199)
+    )
+    for border in Border:
+        yield f"a crop with {border.name.lower()} padding", replace(window, border=border), 0
+    blend = replace(
+        window,
+        steps=torch.stack([_steps(chains), last], 1),
+        kinds=every,
+        weights=torch.tensor([[0.2, 0.5, 0.3]], dtype=torch.float32).expand(_COUNT, -1),
+        hole=torch.stack([n - 3, 4 * n, n + 9, 4 * n + 9], 1),
+        hole_fill=(200, 100, 50),
+        mean=(0.1, 0.2, 0.3),
+        std=(1.0, 2.0, 4.0),
+    )
+    yield "a blend of chains", blend, 1
+    box = torch.stack([n, 2 * n, 33 - 3 * n, 47 - 4 * n], 1)
+    yield "a resized crop", FramePlan((16, 20), box, box.double()), 1
+    mask = torch.full(_SIZE, 0.3, dtype=torch.float32)
+    yield "a mix", MixPlan(n.roll(3), mask), 1
+    mask = torch.ones_like(mask)
+    mask[5:16, 7:27] = 0
+    yield "a mix with a shrunk patch", MixPlan(n.roll(3), mask, torch.tensor([5, 7, 11, 20])), 1
+
+
+def _moved(plan: AnyPlan, device: torch.device) -> AnyPlan:
+    values = {field.name: getattr(plan, field.name) for field in fields(plan)}
+    return replace(
+        plan, **{name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
+    )
+
+
+def _levels(plan: Plan | FramePlan | MixPlan, images: Tensor, backend: str, device: torch.device) -> Tensor:
+    plan, images = _moved(plan, device), images.to(device)
+    if isinstance(plan, MixPlan):
+        result = backends.mix(plan, images, backend=backend)
+    else:
+        result = backends.execute([plan], images, backend=backend)
+    return result.cpu().double() * (1 if result.dtype == torch.uint8 else 255)
+
+
+def disagreement(backend: str, device: torch.device | str) -> str | None:
+    """None if `backend` gets every primitive, frame and mix right on `device`; otherwise what went wrong."""
+    noise = Draws(0, torch.arange(_COUNT)).uniform(3 * _SIZE[0] * _SIZE[1]).view(_COUNT, *_SIZE, 3)
+    images = (20 + 200 * noise.square()).to(torch.uint8).permute(0, 3, 1, 2)
+    for name, plan, bound in _cases():
+        try:
+            expected = _levels(plan, images, "kornia", torch.device("cpu"))
+            error = (_levels(plan, images, backend, torch.device(device)) - expected).abs().max().item()
+        except Exception as failure:  # a compiler or a driver may raise anything
+            return f"the {backend} back end failed on {name}: {type(failure).__name__}: {failure}"
+        if not error <= bound:
+            return f"the {backend} back end is {error:.3g} levels off on {name}"
+    return None

@@ -1,0 +1,162 @@
+"""The right pixels: ops and plans replayed through Pillow, and formulas in float64.
+
+Results are (N, C, H, W) float64 on the CPU, in levels from 0 to 255 (normalised values times 255).
+"""
+
+import numpy as np
+import torch
+from PIL import Image, ImageEnhance, ImageOps
+
+from fastaug.kernels.plan import Border, FramePlan, Step
+
+_FILTERS = {"nearest": Image.Resampling.NEAREST, "bilinear": Image.Resampling.BILINEAR}
+_ENHANCERS = {
+    "brightness": ImageEnhance.Brightness,
+    "contrast": ImageEnhance.Contrast,
+    "color": ImageEnhance.Color,
+    "sharpness": ImageEnhance.Sharpness,
+}
+
+
+def levels(images):
+    """uint8 images, or floats in [0, 1], in the units of this module."""
+    return images.detach().cpu().double() * (1 if images.dtype == torch.uint8 else 255)
+
+
+def to_pillow(image):
+    """From (C, H, W) levels."""
+    array = image.round().clamp(0, 255).to(torch.uint8).permute(1, 2, 0).numpy()
+    return Image.fromarray(array[..., 0] if array.shape[2] == 1 else array)
+
+
+def from_pillow(image):
+    return torch.from_numpy(np.atleast_3d(np.array(image))).permute(2, 0, 1).double()
+
+
+def each(function, images):
+    """Apply a function from and to Pillow images to a batch."""
+    return torch.stack([from_pillow(function(to_pillow(image))) for image in levels(images)])
+
+
+def _fill_for(image, fill):
+    return fill[0] if image.mode == "L" else tuple(fill)
+
+
+def _affine(image, matrix, interpolation, fill):
+    resample = _FILTERS[interpolation]
+    return image.transform(
+        image.size, Image.Transform.AFFINE, matrix, resample, fillcolor=_fill_for(image, fill)
+    )
+
+
+def pillow_op(image, name, magnitude=None, interpolation="nearest", fill=(0, 0, 0)):
+    """A named op on a Pillow image, as AugMix's and AutoAugment's own code calls it."""
+    if name in _ENHANCERS:
+        return _ENHANCERS[name](image).enhance(magnitude)
+    if name == "rotate":
+        return image.rotate(magnitude, _FILTERS[interpolation], fillcolor=_fill_for(image, fill))
+    matrices = {
+        "shear_x": (1, magnitude, 0, 0, 1, 0),
+        "shear_y": (1, 0, 0, magnitude, 1, 0),
+        "translate_x": (1, 0, magnitude, 0, 1, 0),
+        "translate_y": (1, 0, 0, 0, 1, magnitude),
+    }
+    if name in matrices:
+        return _affine(image, matrices[name], interpolation, fill)
+    if name == "identity":
+        return image
+    return getattr(ImageOps, {"flip": "mirror"}.get(name, name))(
+        image, *[] if magnitude is None else [magnitude]
+    )
+
+
+def pillow_step(image, step):
+    """One row of `Plan.steps`, as a list, on a Pillow image."""
+    kind, parameters = Step(int(step[0])), step[1:]
+    if kind == Step.SKIP:
+        return image
+    if kind in (Step.NEAREST, Step.BILINEAR):
+        return _affine(image, parameters[:6], kind.name.lower(), int(parameters[6]).to_bytes(3, "little"))
+    if kind == Step.BITS:
+        return ImageOps.posterize(ImageOps.solarize(image, parameters[0]), int(parameters[1]).bit_count())
+    return pillow_op(image, kind.name.lower(), parameters[0] if kind >= Step.BRIGHTNESS else None)
+
+
+def pillow_frame(image, window, box, size):
+    """One row of a `FramePlan`, as lists, on a Pillow image."""
+    top, left, height, width = window
+    y, x = box[0] - top, box[1] - left
+    inside = (x, y, min(x + box[3], width), min(y + box[2], height))
+    return image.crop((left, top, left + width, top + height)).resize(
+        size[::-1], _FILTERS["bilinear"], inside
+    )
+
+
+def _resize(image, window, box, size, whole_levels):
+    if whole_levels:
+        return from_pillow(pillow_frame(to_pillow(image), window, box, size))
+    planes = (Image.fromarray(plane.float().numpy()) for plane in image)
+    return torch.cat([from_pillow(pillow_frame(plane, window, box, size)) for plane in planes])
+
+
+def _crop(image, top, left, size, border, fill):
+    pad = max(0, -top, -left, top + size[0] - image.shape[1], left + size[1] - image.shape[2])
+    planes = [
+        np.pad(
+            plane, pad, border.name.lower(), **{"constant_values": level} if border == Border.CONSTANT else {}
+        )
+        for plane, level in zip(image.numpy(), fill, strict=False)
+    ]
+    return torch.from_numpy(np.stack(planes))[:, pad + top :, pad + left :][:, : size[0], : size[1]]
+
+
+def _chain(image, steps):
+    picture = to_pillow(image)
+    for step in steps.tolist():
+        picture = pillow_step(picture, step)
+    return from_pillow(picture)
+
+
+def _replay_one(plan, n, image):
+    def color(values):
+        return torch.tensor(values[: len(image)], dtype=torch.float64)[:, None, None]
+
+    if plan.offset is not None:
+        image = _crop(image, *plan.offset[n].tolist(), plan.size, plan.border, plan.border_fill)
+    if plan.mirror is not None and plan.mirror[n]:
+        image = image.flip(2)
+    if plan.steps is not None:
+        parts = [image, *(_chain(image, steps) for steps in plan.steps[n])]
+        weights = [0, 1] if plan.weights is None else plan.weights[n].tolist()
+        image = sum(weight * part for weight, part in zip(weights, parts, strict=True))
+    if plan.hole is not None:
+        top, left, bottom, right = plan.hole[n].clamp_min(0).tolist()
+        image = image.clone()
+        image[:, top:bottom, left:right] = color(plan.hole_fill)
+    return image if plan.mean is None else (image - 255 * color(plan.mean)) / color(plan.std)
+
+
+def replay(plans, images):
+    """What `backends.execute(plans, images)` should give. Blends are not rounded."""
+    batch, whole_levels = list(levels(images)), images.dtype == torch.uint8
+    for plan in plans:
+        if isinstance(plan, FramePlan):
+            rows = zip(batch, plan.window.tolist(), plan.box.tolist(), strict=True)
+            batch = [_resize(*row, plan.size, whole_levels) for row in rows]
+        else:
+            batch = [_replay_one(plan, n, image) for n, image in enumerate(batch)]
+            whole_levels = whole_levels and plan.weights is None and plan.mean is None
+    return torch.stack(batch)
+
+
+def mix_formula(plan, images):
+    """What `backends.mix(plan, images)` should give. Nothing is rounded."""
+    own = levels(images)
+    partners = own[plan.partner.cpu()]
+    if plan.patch is not None:
+        top, left, height, width = plan.patch.tolist()
+        whole = (0, 0, *own.shape[2:])
+        shrunk = torch.stack([_resize(image, whole, whole, (height, width), False) for image in partners])
+        partners[:, :, top : top + height, left : left + width] = shrunk
+    mask = plan.mask.cpu().double()
+    return mask * own + (1 - mask) * partners
