@@ -1,0 +1,35 @@
+"""Finding the files that would end a run, before it starts."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from fastaug.pipelines.catalog import every_split
+from fastaug.pipelines.progress import progress
+from fastaug.pipelines.reading import run_ahead
+from fastaug.pipelines.settings import default_threads
+from fastaug.pipelines.source import Source
+
+_PER_TASK = 64
+
+
+def _problems(source: Source, start: int) -> list[str]:
+    found = []
+    for index in range(start, min(start + _PER_TASK, len(source))):
+        try:
+            source.pixels(index)
+        except Exception as error:  # a Dataset may raise anything
+            name = source.describe(index)
+            found.append(str(error) if name in str(error) else f"cannot read {name}: {error}")
+    return found
+
+
+def unreadable(source: Any) -> Iterator[str]:
+    """Decode every sample of every split. Each failure gives a line that names the file and the cause."""
+    for opened in every_split(source):
+        starts = range(0, len(opened), _PER_TASK)
+        threads = default_threads()
+        groups = ((None, [partial(_problems, opened, start)]) for start in starts)
+        results = run_ahead(groups, threads, 2 * threads if opened.repeatable else 0)
+        for _, (problems,) in progress(results, f"Checking {opened.name}", len(starts)):
+            yield from problems

@@ -1,0 +1,88 @@
+"""Which samples a rank sees, in which order, and with which draws."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastaug.kernels.draws import Draws, derive_seed, sample_ids
+
+
+def permutation(seed: int, count: int) -> np.ndarray:
+    """From our own hash, so that a stored position means the same under any torch or NumPy."""
+    return Draws(seed, torch.arange(count)).permutation().numpy()
+
+
+def balanced_subset(labels: np.ndarray, limit: int) -> np.ndarray:
+    """`limit` sorted indices, taken from each class in turn. A larger limit only adds to them."""
+    shuffled = permutation(derive_seed("limit"), len(labels))
+    by_class = labels[shuffled].argsort(stable=True)
+    grouped = labels[shuffled[by_class]]
+    turn = np.empty_like(by_class)
+    turn[by_class] = np.arange(len(labels)) - grouped.searchsorted(grouped)
+    return np.sort(shuffled[turn.argsort(stable=True)[:limit]])
+
+
+@dataclass(frozen=True)
+class Sharding:
+    batch_size: int
+    shuffle: bool
+    drop_last: bool
+    rank: int
+    world_size: int
+
+    def places(self, count: int, start: int = 0) -> range:
+        """This rank's places in an order of `count` samples. Those past the end wrap round."""
+        if self.drop_last:
+            stop = count - (count - start) % (self.batch_size * self.world_size)
+        elif self.shuffle:
+            stop = count + (start - count) % self.world_size  # a rank with fewer steps would hang the rest
+        else:
+            stop = count
+        return range(start + self.rank, stop, self.world_size)
+
+    def indices(self, samples: np.ndarray, seed: int, epoch: int, start: int) -> np.ndarray:
+        if self.shuffle:
+            samples = samples[permutation(derive_seed(seed, "order", epoch), len(samples))]
+        places = self.places(len(samples), start)
+        return samples.take(np.arange(places.start, places.stop, places.step), mode="wrap")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One batch that a pipeline is to make."""
+
+    indices: np.ndarray  # (N,) int64, into the source
+    draws: Draws  # on the loader's device
+    epoch: int
+
+    @property
+    def host_draws(self) -> Draws:
+        """The same draws on the CPU, which any thread may use."""
+        return Draws(self.draws.seed, sample_ids(torch.from_numpy(self.indices), self.epoch))
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One rank's batches for an epoch, or for what is left of it. It may be iterated more than once."""
+
+    indices: np.ndarray  # (N,) int64, into the source, in order; never empty
+    batch_size: int  # the last batch may be smaller
+    seed: int
+    number: int
+    device: torch.device
+
+    @cached_property
+    def _ids(self) -> Tensor:
+        return sample_ids(torch.from_numpy(self.indices), self.number).to(self.device)
+
+    def __len__(self) -> int:
+        return -(-len(self.indices) // self.batch_size)
+
+    def __iter__(self) -> Iterator[Request]:
+        for start in range(0, len(self.indices), self.batch_size):
+            batch = slice(start, start + self.batch_size)
+            yield Request(self.indices[batch], Draws(self.seed, self._ids[batch]), self.number)

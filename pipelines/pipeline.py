@@ -1,0 +1,104 @@
+"""What a pipeline is given, and what it has to provide."""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastaug.augment.framing import Framing
+from fastaug.augment.mixers import Mixer
+from fastaug.augment.transform import Transform
+from fastaug.kernels import backends
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import FramePlan, Size
+from fastaug.pipelines.order import Epoch, Request
+from fastaug.pipelines.source import Source
+
+Batches = Generator[tuple[Tensor, Tensor], None, None]
+BatchTransform = Callable[[Tensor], Tensor]
+BatchMixer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Job:
+    """A loader's settings. Each sample is decoded, framed to `size`, transformed and mixed."""
+
+    source: Source
+    samples: np.ndarray  # the sorted indices that an epoch may ask for
+    batch_size: int
+    framing: Framing | None  # without it, every sample must already be of `size`
+    size: Size
+    source_pixels: float  # of a sample before framing, on average; an estimate
+    transform: BatchTransform | None  # what follows the framing: a `Transform`, or someone else's callable
+    mixer: BatchMixer | None  # a `Mixer`, or someone else's callable
+    device: torch.device
+    dtype: torch.dtype
+    threads: int  # for decoding; at least 1
+    prefetch: int  # batches to work ahead; with 0, read on the calling thread
+
+    def frame(self, indices: np.ndarray, sizes: np.ndarray, draws: Draws) -> FramePlan | None:
+        """The frames of samples with these (N, 2) upright sizes, or the error for one that does not fit."""
+        if self.framing is None:
+            for at in np.flatnonzero((sizes != self.size).any(1))[:1]:
+                raise mixed_sizes(self.source, indices[at], tuple(sizes[at]), self.size)
+            return None
+        plan = self.framing.plan(torch.from_numpy(sizes), draws)
+        if plan.size != self.size:
+            raise mixed_sizes(self.source, indices[0], plan.size, self.size)
+        return plan
+
+    def labels(self, request: Request) -> Tensor:
+        """(N,) int64 on the device. Call it after the samples have been read."""
+        return torch.from_numpy(self.source.labels_of(request.indices)).to(self.device, non_blocking=True)
+
+    def finish(
+        self, images: Tensor, labels: Tensor, draws: Draws, index: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Transform and mix framed uint8 (N, C, H, W) `images`, or `images[index]`, into a new tensor."""
+        ours = self.transform if isinstance(self.transform, Transform) else None
+        plans = ours.plans(images, draws, len(labels)) if ours else []
+        backend = ours.backend if ours else None
+        images = backends.execute(
+            plans, images, index=index, dtype=self.dtype, channels_last=True, backend=backend
+        )
+        if self.transform is not None and ours is None:
+            images = call_on_batch(self.transform, images)
+        if isinstance(self.mixer, Mixer):
+            return self.mixer(images, labels, draws=draws)
+        return (images, labels) if self.mixer is None else self.mixer(images, labels)
+
+
+class Pipeline(Protocol):
+    """Built once for each loader. It raises an ImportError or a ValueError for a job that it cannot do."""
+
+    def __init__(self, job: Job) -> None: ...
+
+    def batches(self, epoch: Epoch) -> Batches:
+        """What `job.finish` would give for each request of `epoch`, in tensors that are never reused.
+
+        Several of these may be open at once, and each must free what it holds when it is closed early.
+        """
+
+
+def mixed_sizes(source: Source, index: int, size: tuple[int, ...], others: Size) -> ValueError:
+    return ValueError(
+        f"the images differ in size: {source.describe(index)} comes to {size[0]}x{size[1]} and others to "
+        f"{others[0]}x{others[1]}; pass size=, or start the transform with RandomResizedCrop, "
+        "or with Resize and CenterCrop"
+    )
+
+
+def call_on_batch(transform: BatchTransform, images: Tensor) -> Tensor:
+    rule = "Loader calls its transform on a whole (N, C, H, W) tensor, and needs such a tensor back"
+    try:
+        result = transform(images)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise TypeError(
+            f"{rule}; a transform for single images belongs in the Dataset. It raised: {error}"
+        ) from error
+    if not isinstance(result, Tensor) or result.ndim != 4 or len(result) != len(images):
+        raise TypeError(f"{rule}, not {getattr(result, 'shape', type(result).__name__)}")
+    return result.contiguous(memory_format=torch.channels_last)

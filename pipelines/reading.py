@@ -1,0 +1,61 @@
+"""Decoding and framing on threads. Nothing here touches a GPU."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from fastaug.kernels.numba_resize import resize_image
+from fastaug.pipelines.decoding import decode, measure
+from fastaug.pipelines.order import Request
+from fastaug.pipelines.pipeline import Job
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+_THREAD_NAME = "fastaug-decode"
+
+
+def run_ahead(
+    groups: Iterable[tuple[Key, list[Callable[[], Result]]]], threads: int, ahead: int
+) -> Generator[tuple[Key, list[Result]], None, None]:
+    """Run each group's tasks on threads and yield the results in order, `ahead` groups behind."""
+    if not ahead:
+        yield from ((key, [task() for task in tasks]) for key, tasks in groups)
+        return
+    pool = ThreadPoolExecutor(threads, _THREAD_NAME)
+    pending: deque[tuple[Key, list[Future[Result]]]] = deque()
+
+    def oldest() -> tuple[Key, list[Result]]:
+        key, futures = pending.popleft()
+        return key, [future.result() for future in futures]
+
+    try:
+        for key, tasks in groups:
+            pending.append((key, [pool.submit(task) for task in tasks]))
+            if len(pending) > ahead:
+                yield oldest()
+        while pending:
+            yield oldest()
+    finally:
+        # The garbage collector may close this on one of the pool's threads, which cannot wait for itself.
+        pool.shutdown(wait=not threading.current_thread().name.startswith(_THREAD_NAME), cancel_futures=True)
+
+
+def fill(job: Job, request: Request, part: slice, out: np.ndarray) -> None:
+    """Put `part` of a batch, framed, into that part of (N, H, W, C) `out`."""
+    source, indices, out = job.source, request.indices[part], out[part]
+    if source.array is not None and job.framing is None:
+        out[:] = source.array[indices]
+        return
+    samples = [(source.read(index), source.describe(index)) for index in indices.tolist()]
+    sizes = np.array([measure(*sample) for sample in samples], np.int64)
+    plan = job.frame(indices, sizes, Request(indices, request.draws, request.epoch).host_draws)
+    for at, (stored, name) in enumerate(samples):
+        pixels = decode(stored, name) if isinstance(stored, bytes) else stored
+        if plan is None:
+            out[at] = pixels
+        else:
+            resize_image(pixels, plan.window[at].numpy(), plan.box[at].numpy(), out[at])

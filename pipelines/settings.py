@@ -1,0 +1,80 @@
+"""From a loader's arguments to the settings of its job."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastaug.augment.framing import CenterCrop, Framing, Resize, split_framing
+from fastaug.augment.transform import Compose, Transform
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import Size
+from fastaug.pipelines.decoding import measure
+from fastaug.pipelines.pipeline import BatchTransform, mixed_sizes
+from fastaug.pipelines.source import Source
+
+_PROBES = 16
+_MAX_THREADS = 16  # by default; more of them would mostly queue for the GIL
+_MOOT = ("pin_memory", "pin_memory_device", "persistent_workers", "multiprocessing_context", "in_order")
+_ORDERS_ITSELF = (
+    "it orders and shards the samples itself, so pass shuffle= and, for a subset, a Subset or limit="
+)
+_REFUSED = {
+    "sampler": _ORDERS_ITSELF,
+    "batch_sampler": _ORDERS_ITSELF,
+    "collate_fn": "it makes batches itself, so pass what that did as transform= or mixer=",
+    "worker_init_fn": "it has no worker processes, and seed= fixes all its draws",
+    "timeout": "it reads on threads, which cannot be interrupted",
+}
+
+
+def check_left_over(options: Mapping[str, Any]) -> None:
+    """Accept the arguments of DataLoader that make no difference here, and refuse those that would."""
+    for name, value in options.items():
+        if name not in (*_MOOT, *_REFUSED):
+            raise TypeError(f"Loader has no argument {name!r}")
+        if name in _REFUSED and value is not None and value != 0:
+            raise ValueError(f"Loader cannot honour {name}=: {_REFUSED[name]}")
+
+
+def resolve_device(device: torch.device | str | int | None) -> torch.device:
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(device)
+    if device.type == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"device is {device}, but torch finds no CUDA device")
+    if device.type == "cuda" and device.index is None:
+        # Device 0 is also what a rank has as current before it has chosen one.
+        local_rank = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+        return torch.device("cuda", torch.cuda.current_device() or local_rank)
+    return device
+
+
+def default_threads() -> int:
+    return min(max((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MAX_THREADS)
+
+
+def separate_framing(
+    transform: BatchTransform | None, size: int | None
+) -> tuple[Framing | None, BatchTransform | None]:
+    if size is not None:
+        return split_framing(Compose([Resize(size), CenterCrop(size)]))[0], transform
+    return split_framing(transform) if isinstance(transform, Transform) else (None, transform)
+
+
+def probe(source: Source, samples: np.ndarray, framing: Framing | None) -> tuple[Size, float]:
+    """From a few headers: the size of a framed image, and the mean pixel count before framing."""
+    count = min(_PROBES if source.repeatable else 1, len(samples))
+    indices = samples[np.linspace(0, len(samples) - 1, count).astype(np.int64)].tolist()
+    sizes = [measure(source.read(index), source.describe(index)) for index in indices]
+    framed = sizes
+    if framing is not None:
+        draws = Draws(0, torch.zeros(1, dtype=torch.int64))
+        framed = [framing.plan(torch.tensor([size]), draws).size for size in sizes]
+    usual = max(framed, key=framed.count)
+    for index, size in zip(indices, framed, strict=True):
+        if size != usual:
+            raise mixed_sizes(source, index, size, usual)
+    return usual, float(np.prod(sizes, axis=1).mean())

@@ -1,0 +1,72 @@
+"""The `stream` pipeline: threads decode a few batches ahead into a fixed ring of buffers."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import partial
+from itertools import cycle
+
+import torch
+from torch import Tensor
+
+from fastaug.pipelines.order import Epoch, Request
+from fastaug.pipelines.pipeline import Batches, Job
+from fastaug.pipelines.reading import fill, run_ahead
+
+_PIXELS_PER_TASK = 1 << 22  # some 20 photographs: worth a plan, yet quickly done when an iterator is dropped
+
+
+class _Buffer:
+    """Host memory for one batch. Threads see only `pixels`, so none of them makes a CUDA call."""
+
+    def __init__(self, job: Job, count: int, side_stream: torch.cuda.Stream | None) -> None:
+        shape = (count, *job.size, job.source.channels)
+        self._host = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=side_stream is not None)
+        self.pixels = self._host.numpy()
+        self._device, self._side_stream = job.device, side_stream
+        self._copied: torch.cuda.Event | None = None
+
+    def wait_until_free(self) -> None:
+        if self._copied is not None:
+            self._copied.synchronize()
+
+    def send(self, count: int) -> Tensor:
+        images = self._host[:count].permute(0, 3, 1, 2)
+        if self._side_stream is None:
+            return images.to(self._device)
+        with torch.cuda.stream(self._side_stream):
+            images = images.to(self._device, non_blocking=True)
+        self._copied = self._side_stream.record_event()
+        consumer = torch.cuda.current_stream(self._device)
+        consumer.wait_event(self._copied)
+        images.record_stream(consumer)
+        return images
+
+
+def framed_batches(job: Job, epoch: Epoch) -> Generator[tuple[Request, Tensor], None, None]:
+    """Framed uint8 (N, C, H, W) batches on the device. Each is valid until the next is asked for."""
+    side_stream = torch.cuda.Stream(job.device) if job.device.type == "cuda" else None
+    largest = min(epoch.batch_size, len(epoch.indices))
+    ring = [_Buffer(job, largest, side_stream) for _ in range(min(job.prefetch + 1, len(epoch)))]
+    per_task = max(1, int(_PIXELS_PER_TASK / max(job.source_pixels, job.size[0] * job.size[1])))
+
+    def groups() -> Iterator[tuple[tuple[Request, _Buffer], list[Callable[[], None]]]]:
+        for request, buffer in zip(epoch, cycle(ring)):
+            count = len(request.indices)
+            tasks = min(count, job.threads * -(-count // (per_task * job.threads)))
+            parts = [slice(count * task // tasks, count * (task + 1) // tasks) for task in range(tasks)]
+            buffer.wait_until_free()
+            yield (request, buffer), [partial(fill, job, request, part, buffer.pixels) for part in parts]
+
+    with closing(run_ahead(groups(), job.threads, job.prefetch)) as filled:
+        for (request, buffer), _ in filled:
+            yield request, buffer.send(len(request.indices))
+
+
+class StreamPipeline:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def batches(self, epoch: Epoch) -> Batches:
+        with closing(framed_batches(self.job, epoch)) as framed:
+            for request, images in framed:
+                yield self.job.finish(images, self.job.labels(request), request.draws)
