@@ -1,4 +1,31 @@
+"""Fused image augmentation and adversarial training for PyTorch."""
+
 from fastaug.augment.augmix import AugMix
 from fastaug.augment.basic import Cutout, Normalize, Op, RandomCrop, RandomHorizontalFlip
 from fastaug.augment.mixers import CutMix, FMix, Mixup, ResizeMix, RMix
 from fastaug.augment.transform import Compose
+from fastaug.training.attacks import PGD
+from fastaug.training.losses import js_divergence, soft_cross_entropy
+from fastaug.training.methods import AugRmixAT
+from fastaug.training.models import create_model
+
+__version__ = "0.1.0"
+__all__ = [
+    "PGD",
+    "AugMix",
+    "AugRmixAT",
+    "Compose",
+    "CutMix",
+    "Cutout",
+    "FMix",
+    "Mixup",
+    "Normalize",
+    "Op",
+    "RMix",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "ResizeMix",
+    "create_model",
+    "js_divergence",
+    "soft_cross_entropy",
+]

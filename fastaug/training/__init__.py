@@ -1,0 +1,1 @@
+"""Attacks, methods, models, the trainer and evaluation."""
