@@ -2,8 +2,10 @@
 
 from fastaug.augment.augmix import AugMix
 from fastaug.augment.basic import Cutout, Normalize, Op, RandomCrop, RandomHorizontalFlip
+from fastaug.augment.framing import CenterCrop, RandomResizedCrop, Resize
 from fastaug.augment.mixers import CutMix, FMix, Mixup, ResizeMix, RMix
 from fastaug.augment.transform import Compose
+from fastaug.pipelines import Loader
 from fastaug.training.attacks import PGD
 from fastaug.training.losses import js_divergence, soft_cross_entropy
 from fastaug.training.methods import AugRmixAT
@@ -14,16 +16,20 @@ __all__ = [
     "PGD",
     "AugMix",
     "AugRmixAT",
+    "CenterCrop",
     "Compose",
     "CutMix",
     "Cutout",
     "FMix",
+    "Loader",
     "Mixup",
     "Normalize",
     "Op",
     "RMix",
     "RandomCrop",
     "RandomHorizontalFlip",
+    "RandomResizedCrop",
+    "Resize",
     "ResizeMix",
     "create_model",
     "js_divergence",
