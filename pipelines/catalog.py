@@ -239,6 +239,7 @@ def open_source(source: Any, split: str | None = None, classes: Sequence[str] | 
     return opened
 
 
-def every_split(source: Any) -> Iterator[Source]:
+def every_split(source: Any) -> Iterator[tuple[str, Source]]:
+    """Each split with its name: "train", "val", "test", or "" for a source that has none."""
     for split in _find(source):
-        yield open_source(source, split or None)
+        yield split, open_source(source, split or None)

@@ -26,7 +26,7 @@ def _problems(source: Source, start: int) -> list[str]:
 
 def unreadable(source: Any) -> Iterator[str]:
     """Decode every sample of every split. Each failure gives a line that names the file and the cause."""
-    for opened in every_split(source):
+    for _, opened in every_split(source):
         starts = range(0, len(opened), _PER_TASK)
         threads = default_threads()
         groups = ((None, [partial(_problems, opened, start)]) for start in starts)

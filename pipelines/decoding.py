@@ -71,5 +71,6 @@ def measure(stored: bytes | np.ndarray, name: str) -> Size:
         return stored.shape[0], stored.shape[1]
     with naming(name):
         image = _open(stored)
-        sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
+        # Pillow turns a TIFF upright by itself.
+        sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
         return (image.width, image.height) if sideways else (image.height, image.width)

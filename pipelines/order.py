@@ -19,11 +19,11 @@ def permutation(seed: int, count: int) -> np.ndarray:
 def balanced_subset(labels: np.ndarray, limit: int) -> np.ndarray:
     """`limit` sorted indices, taken from each class in turn. A larger limit only adds to them."""
     shuffled = permutation(derive_seed("limit"), len(labels))
-    by_class = labels[shuffled].argsort(stable=True)
+    by_class = labels[shuffled].argsort(kind="stable")
     grouped = labels[shuffled[by_class]]
     turn = np.empty_like(by_class)
     turn[by_class] = np.arange(len(labels)) - grouped.searchsorted(grouped)
-    return np.sort(shuffled[turn.argsort(stable=True)[:limit]])
+    return np.sort(shuffled[turn.argsort(kind="stable")[:limit]])
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,12 @@ from fastaug.pipelines.reading import fill, run_ahead
 _PIXELS_PER_TASK = 1 << 22  # some 20 photographs: worth a plan, yet quickly done when an iterator is dropped
 
 
-class _Buffer:
-    """Host memory for one batch. Threads see only `pixels`, so none of them makes a CUDA call."""
+def side_stream_for(device: torch.device) -> torch.cuda.Stream | None:
+    return torch.cuda.Stream(device) if device.type == "cuda" else None
+
+
+class Buffer:
+    """Host memory for one framed batch. Threads see only `pixels`, so none of them makes a CUDA call."""
 
     def __init__(self, job: Job, count: int, side_stream: torch.cuda.Stream | None) -> None:
         shape = (count, *job.size, job.source.channels)
@@ -26,10 +30,12 @@ class _Buffer:
         self._copied: torch.cuda.Event | None = None
 
     def wait_until_free(self) -> None:
+        """Call this before `pixels` is written again."""
         if self._copied is not None:
             self._copied.synchronize()
 
     def send(self, count: int) -> Tensor:
+        """The first `count` images as (N, C, H, W) on the device. On a CPU that is a view of `pixels`."""
         images = self._host[:count].permute(0, 3, 1, 2)
         if self._side_stream is None:
             return images.to(self._device)
@@ -44,12 +50,12 @@ class _Buffer:
 
 def framed_batches(job: Job, epoch: Epoch) -> Generator[tuple[Request, Tensor], None, None]:
     """Framed uint8 (N, C, H, W) batches on the device. Each is valid until the next is asked for."""
-    side_stream = torch.cuda.Stream(job.device) if job.device.type == "cuda" else None
+    side_stream = side_stream_for(job.device)
     largest = min(epoch.batch_size, len(epoch.indices))
-    ring = [_Buffer(job, largest, side_stream) for _ in range(min(job.prefetch + 1, len(epoch)))]
+    ring = [Buffer(job, largest, side_stream) for _ in range(min(job.prefetch + 1, len(epoch)))]
     per_task = max(1, int(_PIXELS_PER_TASK / max(job.source_pixels, job.size[0] * job.size[1])))
 
-    def groups() -> Iterator[tuple[tuple[Request, _Buffer], list[Callable[[], None]]]]:
+    def groups() -> Iterator[tuple[tuple[Request, Buffer], list[Callable[[], None]]]]:
         for request, buffer in zip(epoch, cycle(ring)):
             count = len(request.indices)
             tasks = min(count, job.threads * -(-count // (per_task * job.threads)))
