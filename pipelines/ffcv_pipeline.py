@@ -1,0 +1,196 @@
+"""The `ffcv` pipeline: FFCV's loader reads a .beton file in our order, through a decoder of our own.
+
+FFCV's stock decoders compile for seconds in every loader, pass over a damaged JPEG in silence, and draw and
+resize crops in their own way.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from queue import Empty
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastaug.kernels.numba_resize import resize_image
+from fastaug.kernels.plan import FramePlan
+from fastaug.pipelines.beton import BetonSource
+from fastaug.pipelines.decoding import naming
+from fastaug.pipelines.order import Epoch, Request
+from fastaug.pipelines.pipeline import Batches, Job
+
+
+@contextmanager
+def keeping_threads() -> Iterator[None]:
+    """FFCV sets torch's thread count when it is imported, and in every loader."""
+    threads = torch.get_num_threads()
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+with keeping_threads():
+    import ffcv
+    from ffcv.fields.decoders import SimpleRGBImageDecoder
+    from ffcv.loader.epoch_iterator import EpochIterator
+    from ffcv.pipeline.allocation_query import AllocationQuery
+    from ffcv.pipeline.compiler import Compiler
+
+    from fastaug.pipelines.ffcv_decode import read_framed, read_whole
+
+_THREAD_NAME = "fastaug-ffcv"
+_PIXELS_PER_TASK = 1 << 19  # to decode or resize: a few photographs, or a millisecond
+_COPIES_PER_DECODE = 16  # raw pixels that can be copied in the time that it takes to decode one
+
+
+@cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Kept for good, because FFCV never frees the decoder that it gives a thread."""
+    return ThreadPoolExecutor(threads, _THREAD_NAME)
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
+
+
+@dataclass(frozen=True)
+class _Order:
+    """What FFCV hands the decoder in place of a batch's bare indices."""
+
+    indices: np.ndarray
+    frames: FramePlan | None
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class _Decoder(SimpleRGBImageDecoder):
+    def __init__(self, job: Job, source: BetonSource) -> None:
+        super().__init__()
+        self._source, self._shape, self._threads = source, (*job.size, 3), job.threads
+        self._records = np.column_stack([source.pointers, source.lengths, source.sizes, source.is_jpeg])
+        only_copies = job.framing is None and not source.is_jpeg.any()
+        work = max(job.source_pixels, job.size[0] * job.size[1]) / (_COPIES_PER_DECODE if only_copies else 1)
+        self._per_task = max(1, int(_PIXELS_PER_TASK / work))
+
+    def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, AllocationQuery]:
+        dtype = np.dtype(np.uint8)
+        return replace(previous_state, shape=self._shape, dtype=dtype), AllocationQuery(self._shape, dtype)
+
+    def generate_code(self) -> Callable[..., np.ndarray]:
+        return self._decode
+
+    def _decode(self, order: _Order, out: np.ndarray, _metadata: np.ndarray, storage: tuple) -> np.ndarray:
+        count, frames = len(order), order.frames
+        records, done = self._records[order.indices], np.empty(count, np.bool_)
+        file = np.asarray(storage[0])
+        if frames is None:
+            read = partial(read_whole, file, records, out, done)
+        else:
+            window, box = frames.window.contiguous().numpy(), frames.box.contiguous().numpy()
+            read = partial(read_framed, file, records, window, box, out, done)
+        if self._threads == 1 or 4 * count <= self._per_task:
+            read(0, count)
+        else:
+            tasks = min(count, self._threads * -(-count // (self._per_task * self._threads)))
+            edges = [count * task // tasks for task in range(tasks + 1)]
+            list(_pool(self._threads).map(read, edges, edges[1:]))
+        if not done.all():
+            for at in np.flatnonzero(~done).tolist():
+                self._second_try(order, at, out)
+        return out
+
+    def _second_try(self, order: _Order, at: int, out: np.ndarray) -> None:
+        """Pillow reads a JPEG that is merely odd, and says what is wrong with one that is damaged."""
+        index = int(order.indices[at])
+        pixels = self._source.pixels(index)
+        with naming(self._source.describe(index)):
+            if order.frames is None:
+                out[at] = pixels
+            else:
+                pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+                resize_image(pixels, order.frames.window[at].numpy(), order.frames.box[at].numpy(), out[at])
+
+
+class _Reader(EpochIterator):
+    """FFCV's reading thread, made to pass errors on, to stop when asked, and to leave the GPU alone."""
+
+    def __init__(self, loader: ffcv.Loader, job: Job, source: BetonSource, epoch: Epoch) -> None:
+        self._job, self._source, self._requests = job, source, list(epoch)
+        # FFCV makes streams and pinned buffers on the current device.
+        with torch.cuda.device(job.device) if job.device.type == "cuda" else nullcontext():
+            super().__init__(loader, epoch.indices)
+
+    def run(self) -> None:
+        self.name, self.cuda_streams = _THREAD_NAME, [None] * (self.loader.batches_ahead + 2)
+        try:
+            for number, request in enumerate(self._requests):
+                if self.terminate_event.is_set():
+                    return
+                sizes = self._source.sizes[request.indices]
+                draws = request.draws if self._job.framing is None else request.host_draws
+                order = _Order(request.indices, self._job.frame(request.indices, sizes, draws))
+                (pixels,) = self.run_pipeline(number, order, number % len(self.cuda_streams), None)
+                self.output_queue.put(pixels)
+        except Exception as error:
+            self.output_queue.put(error)
+
+    def batches(self) -> Iterator[tuple[Request, np.ndarray]]:
+        """(N, H, W, 3) uint8 buffers, each of which is free to be refilled once the next is asked for."""
+        for request in self._requests:
+            pixels = self.output_queue.get()
+            if isinstance(pixels, Exception):
+                raise pixels
+            yield request, pixels
+
+    def close(self) -> None:
+        super().close()
+        with suppress(Empty):
+            self.output_queue.get_nowait()  # makes room for the one batch that may be under way
+        # The garbage collector may get here on one of our threads, which must not wait for the reader.
+        if self.is_alive() and not threading.current_thread().name.startswith(_THREAD_NAME):
+            self.join()
+
+
+class FfcvPipeline:
+    def __init__(self, job: Job) -> None:
+        if not isinstance(job.source, BetonSource):
+            raise ValueError(
+                f"the ffcv pipeline reads only .beton files, and {job.source.name} is not one; "
+                "make them with: fastaug pack --data SOURCE --out FOLDER"
+            )
+        self.job, self._source = job, job.source
+        fields: dict[str, list[_Decoder] | None] = dict.fromkeys(job.source.fields)
+        fields[job.source.fields[job.source.image_field]] = [_Decoder(job, job.source)]
+        compiling = Compiler.is_enabled
+        Compiler.set_enabled(False)  # the decoder's inner loops are compiled already
+        try:
+            with keeping_threads(), naming(job.source.name):
+                self._loader = ffcv.Loader(
+                    str(job.source.beton),
+                    min(job.batch_size, len(job.samples)),
+                    num_workers=1,
+                    os_cache=True,
+                    seed=0,  # else it would draw one from NumPy's global generator
+                    pipelines=fields,
+                    batches_ahead=max(job.prefetch, 1),
+                )
+        finally:
+            Compiler.set_enabled(compiling)
+
+    def __reduce__(self) -> tuple[type, tuple[Job]]:
+        return FfcvPipeline, (self.job,)  # FFCV's generated code cannot be pickled
+
+    def batches(self, epoch: Epoch) -> Batches:
+        job, source = self.job, self._source
+        with naming(source.name):
+            source.check_unchanged(source.beton)
+        with closing(_Reader(self._loader, job, source, epoch)) as reader:
+            for request, pixels in reader.batches():
+                images = torch.from_numpy(pixels).permute(0, 3, 1, 2)[:, : source.channels].to(job.device)
+                yield job.finish(images, job.labels(request), request.draws)

@@ -1,0 +1,211 @@
+"""Writing any source as .beton files, without FFCV, whose own writer hangs when a sample fails."""
+
+import io
+import json
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from fastaug.augment import checks
+from fastaug.pipelines import beton
+from fastaug.pipelines.catalog import every_split, open_source
+from fastaug.pipelines.decoding import decode, naming
+from fastaug.pipelines.progress import progress
+from fastaug.pipelines.reading import run_ahead
+from fastaug.pipelines.settings import default_threads
+from fastaug.pipelines.source import Source
+from fastaug.pipelines.splitting import TRAIN, split_named
+
+ENCODINGS = ("auto", "raw", "jpeg")
+_FIELDS = {b"image": beton.IMAGE, b"label": beton.INTEGER}
+_PAGE = 8 << 20  # FFCV's default
+_MAX_SIDE = 65_500  # JPEG's limit, just under that of the format's own 16 bits
+_SMALL = 64 * 64  # pixels; up to here, raw takes little room and saves most of the reading time
+_PER_TASK = 16
+
+
+@dataclass
+class Packed:
+    """One file that `pack` wrote."""
+
+    path: Path
+    samples: int = 0
+    skipped: list[str] = field(default_factory=list)  # a line for each unreadable sample
+
+
+@dataclass(frozen=True)
+class _Sample:
+    mode: int
+    height: int
+    width: int
+    payload: bytes
+
+
+def _is_plain(jpeg: bytes) -> bool:
+    """Whether FFCV, which knows neither CMYK nor EXIF, would show this JPEG as a viewer does."""
+    image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+    return image.mode in ("RGB", "L") and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    encoding: str
+    max_side: int | None
+    quality: int
+    skip_unreadable: bool
+
+    def _shrunk(self, pixels: np.ndarray) -> np.ndarray:
+        height, width, _ = pixels.shape
+        if self.max_side is None or max(height, width) <= self.max_side:
+            return pixels
+        scale = self.max_side / max(height, width)
+        size = max(round(width * scale), 1), max(round(height * scale), 1)
+        return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+
+    def _encode(self, source: Source, index: int) -> _Sample:
+        stored, name = source.read(index), source.describe(index)
+        whole = decode(stored, name) if isinstance(stored, bytes) else stored
+        pixels = self._shrunk(whole if whole.shape[2] == 3 else whole.repeat(3, axis=2))
+        height, width, _ = pixels.shape
+        if max(height, width) > _MAX_SIDE:
+            raise ValueError(f"{name} is {height}x{width}, but a packed side is at most {_MAX_SIDE:,} pixels")
+        jpeg = stored if isinstance(stored, bytes) and stored.startswith(b"\xff\xd8") else None
+        if self.encoding == "raw" or (self.encoding == "auto" and (not jpeg or height * width <= _SMALL)):
+            return _Sample(beton.RAW, height, width, pixels.tobytes())
+        with naming(name):
+            if jpeg and pixels is whole:
+                if _is_plain(jpeg):
+                    return _Sample(beton.JPEG, height, width, jpeg)
+                if self.encoding == "auto":
+                    return _Sample(beton.RAW, height, width, pixels.tobytes())
+            file = io.BytesIO()
+            Image.fromarray(pixels).save(file, "JPEG", quality=self.quality)
+        return _Sample(beton.JPEG, height, width, file.getvalue())
+
+    def encode(self, source: Source, indices: range) -> list[_Sample | str]:
+        """Each sample, or why it is left out."""
+        results: list[_Sample | str] = []
+        for index in indices:
+            try:
+                results.append(self._encode(source, index))
+            except Exception as error:  # a Dataset may raise anything
+                if not self.skip_unreadable:
+                    raise
+                name = source.describe(index)
+                results.append(str(error) if name in str(error) else f"cannot read {name}: {error}")
+        return results
+
+
+def _encoded(source: Source, encoder: _Encoder) -> Iterator[tuple[int, _Sample | str]]:
+    everything, threads = range(len(source)), default_threads()
+    starts = everything[::_PER_TASK]
+
+    def groups() -> Iterator[tuple[range, list[Callable[[], list[_Sample | str]]]]]:
+        for start in starts:
+            indices = everything[start : start + _PER_TASK]
+            yield indices, [partial(encoder.encode, source, indices)]
+
+    with closing(run_ahead(groups(), threads, 2 * threads if source.repeatable else 0)) as done:
+        for indices, (samples,) in progress(done, f"Packing {source.name}", len(starts)):
+            yield from zip(indices, samples, strict=True)
+
+
+def _write(file: BinaryIO, source: Source, encoder: _Encoder, packed: Packed) -> None:
+    descriptors = np.array([(kind, name, 0) for name, kind in _FIELDS.items()], beton.DESCRIPTOR)
+    rows = np.zeros(len(source), beton.row_type(list(_FIELDS.values())))
+    table, kept = np.zeros(len(source), beton.ALLOCATION), np.zeros(len(source), np.int64)
+    images, page, count = rows["f0"], _PAGE, 0
+    end = file.seek(beton.HEADER.itemsize + descriptors.nbytes + rows.nbytes)
+    for index, sample in _encoded(source, encoder):
+        if isinstance(sample, str):
+            packed.skipped.append(sample)
+            continue
+        # No sample may cross a page's end. Pages can grow, since what fits one fits one twice its size.
+        length = len(sample.payload)
+        page = max(page, 1 << (length - 1).bit_length())
+        if end % page + length > page:
+            end = file.seek(end + -end % page)
+        images[count] = sample.mode, sample.width, sample.height, end
+        table[count], kept[count] = (count, end, length), index
+        end += file.write(sample.payload)
+        count += 1
+    if not count:
+        raise ValueError(f"no image of {source.name} could be packed; the first: {packed.skipped[0]}")
+    rows["f1"][:count] = source.labels_of(kept[:count])
+    names = source.names if source.names and len(source.names) > rows["f1"].max() else None
+    facts = json.dumps({"classes": names, "channels": source.channels}).encode()
+    note = np.array([(beton.NOTE_MARK, beton.NOTE_VERSION, end, len(facts))], beton.NOTE)
+    descriptors["arguments"][-1, : note.nbytes] = note.view(np.uint8)
+    header = np.array([(beton.VERSION, len(_FIELDS), page, count, end + len(facts))], beton.HEADER)
+    file.write(facts + table[:count].tobytes())
+    file.seek(0)
+    file.writelines(part.tobytes() for part in (header, descriptors, rows[:count]))
+    file.flush()
+    os.fsync(file.fileno())
+    packed.samples = count
+
+
+def _destinations(source: Any, out: Path, split: str | None) -> dict[Path, Source]:
+    if out.suffix.lower() == ".beton":
+        return {out: open_source(source, split)}
+    if out.exists() and not out.is_dir():
+        raise NotADirectoryError(f"{out} is neither a folder nor the name of a .beton file")
+    splits = every_split(source) if split is None else [(split_named(split), open_source(source, split))]
+    return {out / f"{name or TRAIN}.beton": opened for name, opened in splits}
+
+
+def _check_free(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder")
+    if os.path.lexists(path) and not overwrite:
+        raise FileExistsError(f"{path} already exists; choose another name, or pass --overwrite")
+
+
+def pack(
+    source: Any,
+    out: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    encoding: str = "auto",
+    max_side: int | None = None,
+    quality: int = 90,
+    skip_unreadable: bool = False,
+    overwrite: bool = False,
+) -> list[Packed]:
+    """Write one split of any `Loader` source to the .beton file `out`, or each into the folder `out`.
+
+    `encoding` is "raw", "jpeg", or "auto", which loses nothing: it keeps JPEG files over 64x64 as they are
+    and stores the rest raw. `max_side` shrinks larger images. No file appears until all are complete.
+    """
+    encoder = _Encoder(
+        checks.choice("encoding", encoding, ENCODINGS),
+        None if max_side is None else checks.integer("max_side", max_side),
+        checks.integer("quality", quality, 1, 100),
+        skip_unreadable,
+    )
+    sources = _destinations(source, Path(out).expanduser(), split)
+    for path in sources:
+        _check_free(path, overwrite)
+    results = [Packed(path) for path in sources]
+    drafts = {path: path.with_name(f".{secrets.token_hex(4)}.beton.partial") for path in sources}
+    try:
+        for packed in results:
+            packed.path.parent.mkdir(parents=True, exist_ok=True)
+            with open(drafts[packed.path], "xb") as file:
+                _write(file, sources[packed.path], encoder, packed)
+        for path in sources:  # again, because packing may have taken hours
+            _check_free(path, overwrite)
+        for path, draft in drafts.items():
+            draft.replace(path)
+    finally:
+        for draft in filter(Path.exists, drafts.values()):
+            draft.unlink()
+    return results
