@@ -10,6 +10,7 @@ from fastaug.training.attacks import PGD
 from fastaug.training.losses import js_divergence, soft_cross_entropy
 from fastaug.training.methods import AugRmixAT
 from fastaug.training.models import create_model
+from fastaug.training.runs import load_model
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,5 +34,6 @@ __all__ = [
     "ResizeMix",
     "create_model",
     "js_divergence",
+    "load_model",
     "soft_cross_entropy",
 ]

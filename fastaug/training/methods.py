@@ -18,14 +18,18 @@ class Method(Seeded, ABC):
     """`method(model, images, labels)` is the loss of a batch. Neither half may wait on the host."""
 
     @abstractmethod
-    def prepare(self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
         """The model's inputs and their targets. No gradient flows through this half."""
 
     @abstractmethod
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         """The loss of what `prepare` made, in one forward pass."""
 
-    def forward(self, model: nn.Module, images: Tensor, labels: Tensor, *, draws: Draws | None = None) -> Tensor:
+    def forward(
+        self, model: nn.Module, images: Tensor, labels: Tensor, *, draws: Draws | None = None
+    ) -> Tensor:
         images = unit_floats(images)
         if images.shape[0] == 0:
             raise ValueError("an empty batch has no loss")
@@ -39,7 +43,9 @@ class Standard(Method):
     def __init__(self) -> None:
         super().__init__(seed=None)
 
-    def prepare(self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
         return images, checks.class_ids(labels, images.shape[0])
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
@@ -72,7 +78,9 @@ class AugRmixAT(Method):
         self.attack = PGD(eps, step_size, steps, "kl")
         self.mixer = RMix(num_classes, backend=backend)
 
-    def prepare(self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
         augmented = self.augment(images, draws=draws)
         adversarial = self.attack(model, images, draws=draws).to(images.dtype)
         views, targets = self.mixer((images, augmented, adversarial), labels, draws=draws)

@@ -10,7 +10,8 @@ from fastaug.augment import checks
 from fastaug.training.precision import autocast
 
 MODEL_NAMES = "wrn-D-K (such as wrn-34-10), preact-resnet18, resnet18, resnet50"
-_MAX_WRN_SIZE = 100_000  # blocks per stage times widening squared; about ten billion parameters
+_TORCHVISION_MODELS = ("resnet18", "resnet50")
+_MAX_WRN_SIZE = 60_000  # blocks per stage times widening squared
 
 
 class Classifier(nn.Module):
@@ -69,16 +70,8 @@ def _preact(channels: int, stem: int, widths: Sequence[int], blocks: int) -> tup
     return nn.Sequential(*layers, nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)), inputs
 
 
-def _features(name: str, channels: int) -> tuple[nn.Module, int]:
-    """The convolutional part, and how many channels it ends with."""
-    if name == "preact-resnet18":
-        return _preact(channels, 64, (64, 128, 256, 512), blocks=2)
-    if name in ("resnet18", "resnet50"):
-        from torchvision.models import get_model
-
-        resnet = get_model(name)
-        _, *layers, _, head = resnet.children()
-        return nn.Sequential(_convolution(channels, 64, 7, stride=2), *layers), head.in_features
+def _wrn_shape(name: str) -> tuple[int, int]:
+    """Blocks in each stage, and the widening factor."""
     if not (match := re.fullmatch(r"wrn-(\d+)-(\d+)", str(name))):
         raise ValueError(f"unknown model {name!r}; choose from {MODEL_NAMES}")
     blocks, remainder = divmod(int(match[1]) - 4, 6)
@@ -86,7 +79,26 @@ def _features(name: str, channels: int) -> tuple[nn.Module, int]:
     if blocks < 1 or remainder or widening < 1:
         raise ValueError(f"model {name!r} needs a depth of 10, 16, 22, 28, 34, ... and a width of 1 or more")
     if blocks * widening**2 > _MAX_WRN_SIZE:
-        raise ValueError(f"model {name!r} would have over 9 billion parameters")
+        raise ValueError(f"model {name!r} would have over 4 billion parameters")
+    return blocks, widening
+
+
+def check_model_name(name: str) -> str:
+    if name not in ("preact-resnet18", *_TORCHVISION_MODELS):
+        _wrn_shape(name)
+    return name
+
+
+def _features(name: str, channels: int) -> tuple[nn.Module, int]:
+    """The convolutional part, and how many channels it ends with."""
+    if name == "preact-resnet18":
+        return _preact(channels, 64, (64, 128, 256, 512), blocks=2)
+    if name in _TORCHVISION_MODELS:
+        from torchvision.models import get_model
+
+        _, *layers, _, head = get_model(name).children()
+        return nn.Sequential(_convolution(channels, 64, 7, stride=2), *layers), head.in_features
+    blocks, widening = _wrn_shape(name)
     return _preact(channels, 16, (16 * widening, 32 * widening, 64 * widening), blocks)
 
 

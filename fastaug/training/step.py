@@ -57,7 +57,9 @@ class TrainStep:
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint needs. Restore them in place, where the graphs look."""
         groups = {"model": self._model.state_dict(), "momentum": self._velocities}
-        return {f"{group}.{name}": value for group, values in groups.items() for name, value in values.items()}
+        return {
+            f"{group}.{name}": value for group, values in groups.items() for name, value in values.items()
+        }
 
     def _prepare(self, images: Tensor, labels: Tensor, ids: Tensor) -> Tensors:
         with autocast(self._device, self._precision):

@@ -28,6 +28,8 @@ def synthetic(split: str) -> tuple[Tensor, Tensor]:
     fields = [bars, columns, bars * columns, uniform(0.4, 0.7) - x.hypot(y), 0.2 - x.abs().minimum(y.abs())]
     inside = torch.stack(torch.broadcast_tensors(*fields))[labels % len(_PATTERNS), torch.arange(count)] > 0
     tones = torch.tensor(list(_TONES.values()))[labels // len(_PATTERNS), :, None, None]
-    pixels = torch.where(inside, tones + uniform(-0.15, 0.15, 3), uniform(0.05, 0.4))
+    ground = uniform(0.2, 0.5)
+    strength = uniform(0.1, 1)  # the faintest patterns are within an attack's reach
+    pixels = ground + inside * strength * (tones + uniform(-0.15, 0.15, 3) - ground)
     pixels += 0.05 * torch.randn(pixels.shape, generator=generator)
     return (pixels.clamp(0, 1) * 255).round().to(torch.uint8), labels
