@@ -11,11 +11,13 @@ import tyro
 
 from fastaug import __version__
 from fastaug.cli.eval import Eval
+from fastaug.cli.pack import Pack
 from fastaug.cli.train import Train
 
 COMMANDS: dict[str, Any] = {
     "train": Train,
     "eval": Eval,
+    "pack": Pack,
 }
 _INTERRUPTED = 130
 
