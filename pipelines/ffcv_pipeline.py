@@ -4,13 +4,15 @@ FFCV's stock decoders compile for seconds in every loader, pass over a damaged J
 resize crops in their own way.
 """
 
+import atexit
 import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
+from itertools import cycle
 from queue import Empty
 from typing import Any
 
@@ -23,6 +25,7 @@ from fastaug.pipelines.beton import BetonSource
 from fastaug.pipelines.decoding import naming
 from fastaug.pipelines.order import Epoch, Request
 from fastaug.pipelines.pipeline import Batches, Job
+from fastaug.pipelines.stream import Buffer, side_stream_for
 
 
 @contextmanager
@@ -39,7 +42,6 @@ with keeping_threads():
     import ffcv
     from ffcv.fields.decoders import SimpleRGBImageDecoder
     from ffcv.loader.epoch_iterator import EpochIterator
-    from ffcv.pipeline.allocation_query import AllocationQuery
     from ffcv.pipeline.compiler import Compiler
 
     from fastaug.pipelines.ffcv_decode import read_framed, read_whole
@@ -64,6 +66,7 @@ class _Order:
 
     indices: np.ndarray
     frames: FramePlan | None
+    out: np.ndarray  # (N, H, W, C) uint8
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -72,84 +75,87 @@ class _Order:
 class _Decoder(SimpleRGBImageDecoder):
     def __init__(self, job: Job, source: BetonSource) -> None:
         super().__init__()
-        self._source, self._shape, self._threads = source, (*job.size, 3), job.threads
+        self._source, self._threads = source, job.threads
         self._records = np.column_stack([source.pointers, source.lengths, source.sizes, source.is_jpeg])
         only_copies = job.framing is None and not source.is_jpeg.any()
         work = max(job.source_pixels, job.size[0] * job.size[1]) / (_COPIES_PER_DECODE if only_copies else 1)
         self._per_task = max(1, int(_PIXELS_PER_TASK / work))
 
-    def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, AllocationQuery]:
-        dtype = np.dtype(np.uint8)
-        return replace(previous_state, shape=self._shape, dtype=dtype), AllocationQuery(self._shape, dtype)
+    def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, None]:
+        return previous_state, None
 
-    def generate_code(self) -> Callable[..., np.ndarray]:
+    def generate_code(self) -> Callable[..., None]:
         return self._decode
 
-    def _decode(self, order: _Order, out: np.ndarray, _metadata: np.ndarray, storage: tuple) -> np.ndarray:
-        count, frames = len(order), order.frames
-        records, done = self._records[order.indices], np.empty(count, np.bool_)
-        file = np.asarray(storage[0])
+    def _decode(self, order: _Order, _memory: None, _metadata: np.ndarray, storage: tuple) -> None:
+        count, frames, out = len(order), order.frames, order.out
+        file, records, done = np.asarray(storage[0]), self._records[order.indices], np.empty(count, np.bool_)
+        rgb = out if out.shape[3] == 3 else np.empty((*out.shape[:3], 3), np.uint8)
         if frames is None:
-            read = partial(read_whole, file, records, out, done)
+            read = partial(read_whole, file, records, rgb, done)
         else:
             window, box = frames.window.contiguous().numpy(), frames.box.contiguous().numpy()
-            read = partial(read_framed, file, records, window, box, out, done)
+            read = partial(read_framed, file, records, window, box, rgb, done)
         if self._threads == 1 or 4 * count <= self._per_task:
             read(0, count)
         else:
             tasks = min(count, self._threads * -(-count // (self._per_task * self._threads)))
             edges = [count * task // tasks for task in range(tasks + 1)]
             list(_pool(self._threads).map(read, edges, edges[1:]))
+        if rgb is not out:
+            out[:] = rgb[..., :1]
         if not done.all():
             for at in np.flatnonzero(~done).tolist():
-                self._second_try(order, at, out)
-        return out
+                self._second_try(order, at)
 
-    def _second_try(self, order: _Order, at: int, out: np.ndarray) -> None:
+    def _second_try(self, order: _Order, at: int) -> None:
         """Pillow reads a JPEG that is merely odd, and says what is wrong with one that is damaged."""
-        index = int(order.indices[at])
+        index, frames, out = int(order.indices[at]), order.frames, order.out[at]
         pixels = self._source.pixels(index)
         with naming(self._source.describe(index)):
-            if order.frames is None:
-                out[at] = pixels
+            if frames is None:
+                out[:] = pixels
             else:
-                pixels = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
-                resize_image(pixels, order.frames.window[at].numpy(), order.frames.box[at].numpy(), out[at])
+                resize_image(pixels, frames.window[at].numpy(), frames.box[at].numpy(), out)
 
 
 class _Reader(EpochIterator):
     """FFCV's reading thread, made to pass errors on, to stop when asked, and to leave the GPU alone."""
 
-    def __init__(self, loader: ffcv.Loader, job: Job, source: BetonSource, epoch: Epoch) -> None:
-        self._job, self._source, self._requests = job, source, list(epoch)
-        # FFCV makes streams and pinned buffers on the current device.
+    def __init__(
+        self, loader: ffcv.Loader, job: Job, source: BetonSource, epoch: Epoch, ring: list[Buffer]
+    ) -> None:
+        self._job, self._source, self._work = job, source, list(zip(epoch, cycle(ring)))
+        # FFCV makes streams on the current device.
         with torch.cuda.device(job.device) if job.device.type == "cuda" else nullcontext():
             super().__init__(loader, epoch.indices)
+        atexit.register(self.close)  # Python aborts if it ends while a daemon thread is inside torch
 
     def run(self) -> None:
-        self.name, self.cuda_streams = _THREAD_NAME, [None] * (self.loader.batches_ahead + 2)
+        self.name, self.cuda_streams = _THREAD_NAME, [None]
         try:
-            for number, request in enumerate(self._requests):
+            for number, (request, buffer) in enumerate(self._work):
                 if self.terminate_event.is_set():
                     return
-                sizes = self._source.sizes[request.indices]
+                indices = request.indices
                 draws = request.draws if self._job.framing is None else request.host_draws
-                order = _Order(request.indices, self._job.frame(request.indices, sizes, draws))
-                (pixels,) = self.run_pipeline(number, order, number % len(self.cuda_streams), None)
-                self.output_queue.put(pixels)
+                frames = self._job.frame(indices, self._source.sizes[indices], draws)
+                self.run_pipeline(number, _Order(indices, frames, buffer.pixels[: len(indices)]), 0, None)
+                self.output_queue.put(None)
         except Exception as error:
             self.output_queue.put(error)
 
-    def batches(self) -> Iterator[tuple[Request, np.ndarray]]:
-        """(N, H, W, 3) uint8 buffers, each of which is free to be refilled once the next is asked for."""
-        for request in self._requests:
-            pixels = self.output_queue.get()
-            if isinstance(pixels, Exception):
-                raise pixels
-            yield request, pixels
+    def framed_batches(self) -> Iterator[tuple[Request, torch.Tensor]]:
+        """Framed uint8 (N, C, H, W) batches on the device. Each is valid until the next is asked for."""
+        for request, buffer in self._work:
+            if (error := self.output_queue.get()) is not None:
+                raise error
+            yield request, buffer.send(len(request.indices))
+            buffer.wait_until_free()  # taking the next batch lets the thread move on to this buffer
 
     def close(self) -> None:
         super().close()
+        atexit.unregister(self.close)
         with suppress(Empty):
             self.output_queue.get_nowait()  # makes room for the one batch that may be under way
         # The garbage collector may get here on one of our threads, which must not wait for the reader.
@@ -173,7 +179,7 @@ class FfcvPipeline:
             with keeping_threads(), naming(job.source.name):
                 self._loader = ffcv.Loader(
                     str(job.source.beton),
-                    min(job.batch_size, len(job.samples)),
+                    job.batch_size,
                     num_workers=1,
                     os_cache=True,
                     seed=0,  # else it would draw one from NumPy's global generator
@@ -190,7 +196,9 @@ class FfcvPipeline:
         job, source = self.job, self._source
         with naming(source.name):
             source.check_unchanged(source.beton)
-        with closing(_Reader(self._loader, job, source, epoch)) as reader:
-            for request, pixels in reader.batches():
-                images = torch.from_numpy(pixels).permute(0, 3, 1, 2)[:, : source.channels].to(job.device)
+        # One buffer is being filled and one is in use, beside those in the queue.
+        count, side_stream = min(self._loader.batches_ahead + 2, len(epoch)), side_stream_for(job.device)
+        ring = [Buffer(job, min(epoch.batch_size, len(epoch.indices)), side_stream) for _ in range(count)]
+        with closing(_Reader(self._loader, job, source, epoch, ring)) as reader:
+            for request, images in reader.framed_batches():
                 yield job.finish(images, job.labels(request), request.draws)

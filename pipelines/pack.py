@@ -3,9 +3,8 @@
 import io
 import json
 import os
-import secrets
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from fastaug.augment import checks
+from fastaug.files import replacing
 from fastaug.pipelines import beton
 from fastaug.pipelines.catalog import every_split, open_source
 from fastaug.pipelines.decoding import decode, naming
@@ -148,8 +148,6 @@ def _write(file: BinaryIO, source: Source, encoder: _Encoder, packed: Packed) ->
     file.write(facts + table[:count].tobytes())
     file.seek(0)
     file.writelines(part.tobytes() for part in (header, descriptors, rows[:count]))
-    file.flush()
-    os.fsync(file.fileno())
     packed.samples = count
 
 
@@ -195,17 +193,11 @@ def pack(
     for path in sources:
         _check_free(path, overwrite)
     results = [Packed(path) for path in sources]
-    drafts = {path: path.with_name(f".{secrets.token_hex(4)}.beton.partial") for path in sources}
-    try:
+    with ExitStack() as drafts:
         for packed in results:
             packed.path.parent.mkdir(parents=True, exist_ok=True)
-            with open(drafts[packed.path], "xb") as file:
+            with open(drafts.enter_context(replacing(packed.path)), "wb") as file:
                 _write(file, sources[packed.path], encoder, packed)
         for path in sources:  # again, because packing may have taken hours
             _check_free(path, overwrite)
-        for path, draft in drafts.items():
-            draft.replace(path)
-    finally:
-        for draft in filter(Path.exists, drafts.values()):
-            draft.unlink()
     return results
