@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset
 
 from fastaug.pipelines import cifar, folders, numpy_files
 from fastaug.pipelines.arrays import ArraySource
+from fastaug.pipelines.beton import BetonSource
 from fastaug.pipelines.datasets import open_dataset
 from fastaug.pipelines.downloads import DOWNLOADS, fetch
 from fastaug.pipelines.shards import ShardSource
@@ -22,12 +23,6 @@ from fastaug.pipelines.splitting import HELD_OUT, TRAIN, WHOLE, Split, choose, s
 
 _DATA_SUFFIXES = (".beton", ".tar", ".npz", ".npy")
 _COMPRESSED_TARS = (".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
-
-
-def _open_beton(path: Path) -> Source:
-    from fastaug.pipelines.beton import BetonSource
-
-    return BetonSource(path)
 
 
 def _in_files(paths: Sequence[Path]) -> dict[str, Split]:
@@ -48,7 +43,7 @@ def _in_files(paths: Sequence[Path]) -> dict[str, Split]:
     if suffixes == {".npz"}:
         return numpy_files.in_npz(first)
     if suffixes == {".beton"}:
-        return {WHOLE: Split(partial(_open_beton, first))}
+        return {WHOLE: Split(partial(BetonSource, first))}
     if first.name.lower().endswith((".zip", ".gz", *_COMPRESSED_TARS)):
         raise ValueError(f"{first} is compressed and is not CIFAR; unpack it first")
     raise ValueError(
@@ -110,6 +105,13 @@ def _split_folders(root: Path) -> dict[str, Split]:
     return {split: _one_split(folder) for split, folder in found.items()}
 
 
+def _is_wrapped(only: Path) -> bool:
+    """Whether the only folder in another is the data set, and not its only class."""
+    if any(folders.is_image(entry.name) for entry in folders.entries(only)):
+        return False
+    return len(folders.subfolders(only)) > 1 or bool(_split_folders(only))
+
+
 def _in_folder(root: Path) -> dict[str, Split]:
     inside = folders.subfolders(root)
     files = [entry.name for entry in folders.entries(root) if entry.is_file()]
@@ -120,7 +122,7 @@ def _in_folder(root: Path) -> dict[str, Split]:
     ]
     if len(known) > 1:
         raise ValueError(f"{root} holds several data sets, so name one: {few(known)}")
-    if known or (len(inside) == 1 and _split_folders(inside[0])):  # the folder that it was unpacked into
+    if known or (len(inside) == 1 and _is_wrapped(inside[0])):  # the folder that it was unpacked into
         return _in_folder((known or inside)[0])
     if not _holds_images(root):
         archives = [
@@ -227,6 +229,8 @@ def open_source(source: Any, split: str | None = None, classes: Sequence[str] | 
             raise TypeError(f"classes must be a list of names, not {classes!r}")
         classes = [str(name) for name in classes]
     found = _find(source)
+    if _is_path(source) and WHOLE in found and split_within(Path(source).stem) in HELD_OUT:
+        split = None if split_named(str(split)) in HELD_OUT else split  # the path has already chosen it
     chosen = choose(split, found, str(source) if _is_path(source) else f"the {type(source).__name__}")
     opened = found[chosen].open()
     if not len(opened):

@@ -3,12 +3,9 @@
 import importlib
 import importlib.util
 import logging
-import os
-
-import torch
 
 from fastaug.pipelines.pipeline import Job, Pipeline
-from fastaug.pipelines.resident import resident_bytes
+from fastaug.pipelines.resident import free_memory, resident_bytes
 
 _MODULES = {
     "resident": ("resident", "ResidentPipeline"),
@@ -17,7 +14,15 @@ _MODULES = {
     "ffcv": ("ffcv_pipeline", "FfcvPipeline"),
 }
 PIPELINES = ("auto", *_MODULES)
-EXTRAS = {"dali": ("nvidia.dali", 'pip install ".[dali]"'), "ffcv": ("ffcv", "scripts/install-ffcv.sh")}
+# The module that each needs, and a command that installs it whether or not there is a clone of fastaug.
+EXTRAS = {
+    "dali": ("nvidia.dali", 'pip install "nvidia-dali-cuda120>=2.4"'),
+    "ffcv": (
+        "ffcv",
+        "sudo apt-get install g++ pkg-config libopencv-dev libturbojpeg0-dev"
+        " && pip install opencv-python-headless setuptools tqdm && pip install --no-deps ffcv==1.0.2",
+    ),
+}
 _RESIDENT_SHARE = 0.25  # of the free memory; the model has yet to claim its own
 _RESIDENT_BYTES = 4 << 30  # more would keep the first batch waiting for minutes
 logger = logging.getLogger("fastaug")
@@ -33,22 +38,13 @@ def is_installed(pipeline: str) -> bool:
 def require(pipeline: str) -> None:
     if not is_installed(pipeline):
         module, command = EXTRAS[pipeline]
-        raise ImportError(f"the {pipeline} pipeline needs {module}; in a clone of fastaug, run: {command}")
-
-
-def free_memory(device: torch.device) -> float:
-    """Bytes that this process can count on."""
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    import psutil
-
-    return psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        raise ImportError(f"the {pipeline} pipeline needs {module}; install it with: {command}")
 
 
 def _pick(job: Job) -> tuple[str, str]:
     if not job.source.repeatable:
         return "stream", "a Dataset may give new pixels at every read"
-    needed, room = resident_bytes(job), min(free_memory(job.device) * _RESIDENT_SHARE, _RESIDENT_BYTES)
+    needed, room = resident_bytes(job), min(free_memory(job) * _RESIDENT_SHARE, _RESIDENT_BYTES)
     reason = f"{needed / 2**20:,.0f} MiB decoded, with room for {room / 2**20:,.0f} MiB on {job.device}"
     if needed <= room:
         return "resident", reason

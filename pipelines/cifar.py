@@ -1,6 +1,7 @@
 """CIFAR-10 and CIFAR-100 as published: the python and binary layouts, in their archives or unpacked."""
 
 import io
+import logging
 import pickle
 import re
 import tarfile
@@ -13,6 +14,7 @@ import numpy as np
 
 from fastaug.pipelines.arrays import ArraySource
 from fastaug.pipelines.decoding import naming
+from fastaug.pipelines.folders import is_image
 from fastaug.pipelines.splitting import TRAIN, Split
 
 FOLDERS = ("cifar-10-batches-py", "cifar-10-batches-bin", "cifar-100-python", "cifar-100-binary")
@@ -23,6 +25,9 @@ _BATCHES = {
     "test": re.compile(r"test(_batch)?(\.bin)?"),
 }
 _NAMES = ("batches.meta", "meta", "batches.meta.txt", "fine_label_names.txt")
+_ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
+_CIFAR10_BATCHES = 5
+logger = logging.getLogger("fastaug")
 
 
 class _Pickled:
@@ -50,12 +55,7 @@ class _Unpickler(pickle.Unpickler):
     """No name in the file is ever imported or called."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if module.partition(".")[0] == "numpy" and name in (
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-        ):
+        if module.partition(".")[0] == "numpy" and name in _ARRAY_PARTS:
             return _Pickled
         if (module, name) == ("_codecs", "encode"):  # how Python 3 writes bytes for Python 2
             return lambda text, _: text.encode("latin1")
@@ -81,9 +81,8 @@ def _unpickle(data: bytes) -> Any:
 def _batch(name: str, data: bytes) -> tuple[np.ndarray, np.ndarray]:
     if not name.endswith(".bin"):
         record = _unpickle(data)
-        return _field(record, "data").reshape(-1, 3, 32, 32), np.asarray(
-            _field(record, "fine_labels", "labels")
-        )
+        pixels, labels = _field(record, "data"), _field(record, "fine_labels", "labels")
+        return pixels.reshape(-1, 3, 32, 32), np.asarray(labels)
     labels = 1 if "batch" in name else 2  # CIFAR-100 has a coarse label before the fine one
     if not data or len(data) % (labels + _PIXELS):
         raise ValueError("it is truncated")
@@ -93,7 +92,7 @@ def _batch(name: str, data: bytes) -> tuple[np.ndarray, np.ndarray]:
 
 def _class_names(name: str, data: bytes) -> list[str]:
     if name.endswith(".txt"):
-        return data.decode("utf-8-sig").split()
+        return [line.strip() for line in data.decode("utf-8-sig").splitlines() if line.strip()]
     return [_text(each) for each in _field(_unpickle(data), "fine_label_names", "label_names")]
 
 
@@ -104,12 +103,14 @@ def _batches(names: Collection[str], split: str) -> list[str]:
 
 
 def _open(root: Path, names: Collection[str], read: Callable[[str], bytes], split: str) -> ArraySource:
-    parts = []
-    for number, name in enumerate(_batches(names, split), 1):
+    parts, batches = [], _batches(names, split)
+    for number, name in enumerate(batches, 1):
         if name.startswith("data_batch") and Path(name).stem != f"data_batch_{number}":
             raise FileNotFoundError(f"data_batch_{number} is missing from {root}")
         with naming(str(root / name)):
             parts.append(_batch(name, read(name)))
+    if batches[0].startswith("data_batch") and len(batches) < _CIFAR10_BATCHES:
+        logger.warning("%s holds only %d of CIFAR-10's 5 training batches", root, len(batches))
     images, labels = (np.concatenate(column) for column in zip(*parts, strict=True))
     source = ArraySource(images, labels, str(root))
     for name in set(_NAMES).intersection(names):
@@ -136,7 +137,7 @@ def in_archive(path: Path) -> dict[str, Split]:
         for member in archive:
             name = PurePosixPath(member.name).name
             total += member.size
-            if name.endswith((".jpg", ".jpeg", ".JPEG", ".png", ".cls")) and not files:
+            if is_image(name) and not files:
                 return {}
             if total > MAX_ARCHIVE_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_ARCHIVE_BYTES >> 30} GiB, so it is not CIFAR")

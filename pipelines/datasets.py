@@ -110,16 +110,44 @@ class DatasetSource(Source):
         return self._seen[indices]
 
 
+class _Selection(Source):
+    """Some samples of another source."""
+
+    def __init__(self, whole: Source, indices: np.ndarray) -> None:
+        super().__init__(f"a Subset of {whole.name}")
+        self._whole, self._indices = whole, indices
+        self.labels, self.names = whole.labels[indices], whole.names
+        self.channels, self.encoded, self.classes = whole.channels, whole.encoded, whole.classes
+
+    def read(self, index: int) -> bytes | np.ndarray:
+        return self._whole.read(self._indices[index])
+
+    def describe(self, index: int) -> str:
+        return self._whole.describe(self._indices[index])
+
+
+def _keeps_pixels(transform: Any) -> bool:
+    from torchvision import transforms
+
+    if type(transform) is transforms.Compose:
+        return all(map(_keeps_pixels, transform.transforms))
+    return transform is None or type(transform) in (transforms.ToTensor, transforms.PILToTensor)
+
+
 def _unwrapped(dataset: Any) -> Source | None:
     """The files or arrays inside a well-known Dataset that does nothing to them."""
     kind = type(dataset)
+    if kind is Subset:
+        whole = _unwrapped(dataset.dataset)
+        return None if whole is None else _Selection(whole, as_array(dataset.indices).astype(np.int64))
     if kind is TensorDataset and len(dataset.tensors) == 2:
         return ArraySource(*dataset.tensors, name="the TensorDataset")
     if not kind.__module__.startswith("torchvision.datasets."):
         return None
     from torchvision import datasets
 
-    if dataset.transform is None and dataset.target_transform is None:
+    known = kind in (datasets.ImageFolder, datasets.CIFAR10, datasets.CIFAR100)
+    if known and _keeps_pixels(dataset.transform) and dataset.target_transform is None:
         if kind is datasets.ImageFolder and dataset.loader is datasets.folder.default_loader:
             paths, labels = ([sample[part] for sample in dataset.samples] for part in (0, 1))
             return FileSource(Path(dataset.root), paths, labels, list(dataset.classes))

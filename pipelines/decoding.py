@@ -1,22 +1,25 @@
 """From an image file's bytes to the picture that a viewer shows."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fastaug.kernels.plan import Size
+from fastaug.pipelines import jpeg
 
 MAX_PIXELS = 1 << 26  # per image: 8192 x 8192
+MAX_FILE_BYTES = 1 << 30
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif"}
     | {".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
 # Left to itself Pillow tries every format it knows, and for one of them starts Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-_SIDEWAYS = (5, 6, 7, 8)  # EXIF orientations that swap height and width
+_TURNED = range(2, 9)  # EXIF orientations
+_SIDEWAYS = range(5, 9)
 
 
 def check_size(height: int, width: int) -> None:
@@ -24,29 +27,36 @@ def check_size(height: int, width: int) -> None:
         raise ValueError(f"its size is {height}x{width}, but the limit is 1 to {MAX_PIXELS:,} pixels")
 
 
+def check_length(length: int, name: Callable[[], str]) -> None:
+    if length > MAX_FILE_BYTES:
+        raise ValueError(f"cannot read {name()}: it is past the limit of {MAX_FILE_BYTES:,} bytes")
+
+
+def _explained(error: Exception, name: str) -> ValueError:
+    cause = {
+        UnidentifiedImageError: "it is not an image in a known format",
+        Image.DecompressionBombError: f"it is past the limit of {MAX_PIXELS:,} pixels",
+    }.get(type(error), error)
+    return ValueError(f"cannot read {name}: {cause}")
+
+
 @contextmanager
 def naming(name: str) -> Iterator[None]:
-    """Turn whatever a decoder raises on a damaged file, which can be almost anything, into one error."""
+    """Turn whatever a reader raises on a damaged file, which can be almost anything, into one error."""
     try:
         yield
-    except UnidentifiedImageError:
-        raise ValueError(f"cannot read {name}: it is not an image in a known format") from None
-    except Image.DecompressionBombError:
-        raise ValueError(f"cannot read {name}: it is past the limit of {MAX_PIXELS:,} pixels") from None
     except Exception as error:
-        raise ValueError(f"cannot read {name}: {error}") from error
+        raise _explained(error, name) from error
 
 
-def _open(data: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(data), formats=_FORMATS)
-    check_size(image.height, image.width)
-    return image
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def as_viewed(image: Image.Image) -> np.ndarray:
     """(H, W, 3) uint8: upright, 16 bits scaled to 8, and transparency laid over white."""
     image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+    if _orientation(image) in _TURNED:
         image = ImageOps.exif_transpose(image)
     if image.mode == "F":
         image = Image.fromarray((np.asarray(image).clip(0, 1) * 255).round().astype(np.uint8))
@@ -59,18 +69,56 @@ def as_viewed(image: Image.Image) -> np.ndarray:
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
+class Picture:
+    """A stored sample of which only `size`, its height and width when upright, has been worked out.
+
+    An error is a ValueError that includes `name()`.
+    """
+
+    def __init__(self, stored: bytes | np.ndarray, name: Callable[[], str]) -> None:
+        self._stored, self._name = stored, name
+        self._jpeg: jpeg.Header | None = None
+        self._image: Image.Image | None = None
+        try:
+            self.size = self._measure(stored) if isinstance(stored, bytes) else stored.shape[:2]
+        except Exception as error:
+            raise _explained(error, name()) from error
+
+    def _measure(self, data: bytes) -> Size:
+        if header := jpeg.header(data):
+            check_size(header.height, header.width)
+            if not header.has_metadata or _orientation(self._open(data)) not in _TURNED:
+                self._jpeg = header
+                return header.height, header.width
+        image = self._open(data)
+        sideways = image.format != "TIFF" and _orientation(image) in _SIDEWAYS  # Pillow turns a TIFF itself
+        return (image.width, image.height) if sideways else (image.height, image.width)
+
+    def _open(self, data: bytes) -> Image.Image:
+        if self._image is None:
+            self._image = Image.open(io.BytesIO(data), formats=_FORMATS)
+            check_size(self._image.height, self._image.width)
+        return self._image
+
+    def pixels(self, rows: int | None = None) -> np.ndarray:
+        """(H, W, C) uint8, possibly read-only. What lies below the first `rows` rows may be left out."""
+        data = self._stored
+        if not isinstance(data, bytes):
+            return data
+        if self._jpeg and (pixels := jpeg.decode(data, self._jpeg, rows or self.size[0])) is not None:
+            return pixels
+        try:
+            image, self._image = self._open(data), None  # or this would keep the decoded image alive
+            return as_viewed(image)
+        except Exception as error:
+            raise _explained(error, self._name()) from error
+
+
 def decode(data: bytes, name: str) -> np.ndarray:
     """(H, W, 3) uint8, possibly read-only. An error is a ValueError that includes `name`."""
-    with naming(name):
-        return as_viewed(_open(data))
+    return Picture(data, lambda: name).pixels()
 
 
 def measure(stored: bytes | np.ndarray, name: str) -> Size:
     """The height and width that a sample has once it is decoded and upright."""
-    if not isinstance(stored, bytes):
-        return stored.shape[0], stored.shape[1]
-    with naming(name):
-        image = _open(stored)
-        # Pillow turns a TIFF upright by itself.
-        sideways = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
-        return (image.width, image.height) if sideways else (image.height, image.width)
+    return Picture(stored, lambda: name).size

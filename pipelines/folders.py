@@ -1,13 +1,14 @@
 """Image files in class folders, and Tiny-ImageNet's annotated validation folder."""
 
 import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from fastaug.pipelines.decoding import SUFFIXES
-from fastaug.pipelines.source import Source, class_name
+from fastaug.pipelines.decoding import SUFFIXES, check_length, naming
+from fastaug.pipelines.source import Source, class_name, few
 
 ANNOTATIONS = "val_annotations.txt"
 _CLUTTER = frozenset(
@@ -54,7 +55,9 @@ class FileSource(Source):
 
     def read(self, index: int) -> bytes:
         with open(self.paths[index], "rb", buffering=0) as file:
-            return file.readall()
+            length = os.fstat(file.fileno()).st_size
+            check_length(length, lambda: self.paths[index])
+            return file.read(length)
 
     def describe(self, index: int) -> str:
         return self.paths[index]
@@ -65,13 +68,34 @@ def folder_classes(root: Path) -> list[str]:
     return [class_name(folder.name) for folder in subfolders(root)]
 
 
+def _annotations(path: Path, present: Collection[str]) -> dict[str, str]:
+    """The class of each file. Tiny-ImageNet has tabs between the fields, and a spreadsheet may not."""
+    with naming(str(path)):
+        lines = path.read_text("utf-8-sig").splitlines()
+    classes: dict[str, str] = {}
+    for number, line in enumerate(lines, 1):
+        fields = re.findall(r'[^\s,;"]+', line)
+        if not fields or (not classes and not is_image(fields[0])):  # empty, or a heading
+            continue
+        if len(fields) < 2 or fields[0] not in present:
+            raise ValueError(
+                f"line {number} of {path} must give a file in images/ and its class: {line!r:.80}"
+            )
+        if classes.setdefault(fields[0], fields[1]) != fields[1]:
+            raise ValueError(f"line {number} of {path} gives {fields[0]} a second class")
+    return classes
+
+
 def _annotated(root: Path) -> FileSource:
-    rows = [line.split() for line in (root / ANNOTATIONS).read_text("utf-8-sig").splitlines() if line.strip()]
-    if any(len(row) < 2 for row in rows):
-        raise ValueError(f"each line of {root / ANNOTATIONS} must give a file and its class")
-    rows.sort(key=lambda row: (row[1], row[0]))  # as if they were in class folders
-    names, labels = np.unique([row[1] for row in rows], return_inverse=True)
-    return FileSource(root, [str(root / "images" / row[0]) for row in rows], labels.tolist(), names.tolist())
+    present = {
+        entry.name: entry.path for entry in entries(root.absolute() / "images") if is_image(entry.name)
+    }
+    classes = _annotations(root / ANNOTATIONS, present)
+    if unlisted := [name for name in present if name not in classes]:
+        raise ValueError(f"{root / ANNOTATIONS} gives no class for {few(unlisted)}")
+    files = sorted(classes, key=lambda name: (classes[name], name))  # as if they were in class folders
+    names, labels = np.unique([classes[name] for name in files], return_inverse=True)
+    return FileSource(root, [present[name] for name in files], labels.tolist(), names.tolist())
 
 
 def is_annotated(root: Path) -> bool:

@@ -88,5 +88,6 @@ def open_npy(paths: Sequence[Path]) -> ArraySource:
         rest = _words(where.stem) - _IMAGE_WORDS
         neighbours = [Path(entry) for entry in entries(where.parent) if entry.name.lower().endswith(".npy")]
         labelled = [path for path in neighbours if _words(path.stem) & _LABEL_WORDS]
-        paths = [where, *(path for path in labelled if _words(path.stem) - _LABEL_WORDS == rest)]
+        matching = [path for path in labelled if _words(path.stem) - _LABEL_WORDS == rest]
+        paths = [where, *(matching or [path for path in labelled if _words(path.stem) <= _LABEL_WORDS])]
     return _open({path.stem: partial(_load_npy, path) for path in paths}, where)

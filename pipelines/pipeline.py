@@ -66,6 +66,9 @@ class Job:
         )
         if self.transform is not None and ours is None:
             images = call_on_batch(self.transform, images)
+        return self.mix(images, labels, draws)
+
+    def mix(self, images: Tensor, labels: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         if isinstance(self.mixer, Mixer):
             return self.mixer(images, labels, draws=draws)
         return (images, labels) if self.mixer is None else self.mixer(images, labels)
@@ -86,8 +89,8 @@ class Pipeline(Protocol):
 def mixed_sizes(source: Source, index: int, size: tuple[int, ...], others: Size) -> ValueError:
     return ValueError(
         f"the images differ in size: {source.describe(index)} comes to {size[0]}x{size[1]} and others to "
-        f"{others[0]}x{others[1]}; pass size=, or start the transform with RandomResizedCrop, "
-        "or with Resize and CenterCrop"
+        f"{others[0]}x{others[1]}; pass size= (--size on the command line), or start the transform with "
+        "RandomResizedCrop, or with Resize and CenterCrop"
     )
 
 

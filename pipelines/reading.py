@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 
 from fastaug.kernels.numba_resize import resize_image
-from fastaug.pipelines.decoding import decode, measure
 from fastaug.pipelines.order import Request
 from fastaug.pipelines.pipeline import Job
 
@@ -50,12 +49,14 @@ def fill(job: Job, request: Request, part: slice, out: np.ndarray) -> None:
     if source.array is not None and job.framing is None:
         out[:] = source.array[indices]
         return
-    samples = [(source.read(index), source.describe(index)) for index in indices.tolist()]
-    sizes = np.array([measure(*sample) for sample in samples], np.int64)
+    pictures = [source.picture(index) for index in indices.tolist()]
+    sizes = np.array([picture.size for picture in pictures], np.int64)
     plan = job.frame(indices, sizes, Request(indices, request.draws, request.epoch).host_draws)
-    for at, (stored, name) in enumerate(samples):
-        pixels = decode(stored, name) if isinstance(stored, bytes) else stored
-        if plan is None:
-            out[at] = pixels
-        else:
-            resize_image(pixels, plan.window[at].numpy(), plan.box[at].numpy(), out[at])
+    if plan is None:
+        for picture, target in zip(pictures, out, strict=True):
+            target[:] = picture.pixels()
+        return
+    for picture, window, box, target in zip(
+        pictures, plan.window.tolist(), plan.box.tolist(), out, strict=True
+    ):
+        resize_image(picture.pixels(rows=window[0] + window[2]), window, box, target)

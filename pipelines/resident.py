@@ -1,10 +1,12 @@
 """The `resident` pipeline: the data stays on the device as uint8, and a batch is one fused pass over it."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
@@ -27,6 +29,15 @@ def _frames_once(job: Job) -> bool:
 def resident_bytes(job: Job) -> float:
     pixels = job.size[0] * job.size[1] if _frames_once(job) else job.source_pixels
     return len(job.samples) * pixels * job.source.channels
+
+
+def free_memory(job: Job) -> float:
+    """Bytes that this process can count on, where `job` would keep its data."""
+    host = psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if job.device.type != "cuda":
+        return host
+    on_device = torch.cuda.mem_get_info(job.device)[0]
+    return on_device if _frames_once(job) else min(host, on_device)
 
 
 def _in_loads(job: Job) -> Epoch:
@@ -78,6 +89,11 @@ class ResidentPipeline:
     """Mixed sizes cannot share a tensor, so those that need new frames each epoch stay on the host."""
 
     def __init__(self, job: Job) -> None:
+        if (needed := resident_bytes(job)) > (free := free_memory(job)):
+            raise ValueError(
+                f"{job.source.name} takes {needed / 2**20:,.0f} MiB decoded, but only {free / 2**20:,.0f} MiB "
+                "are free; use the stream pipeline"
+            )
         self.job = job
         self._data: Tensor | StreamPipeline
         self._framing = None if _frames_once(job) else job.framing

@@ -11,7 +11,6 @@ from fastaug.augment.framing import CenterCrop, Framing, Resize, split_framing
 from fastaug.augment.transform import Compose, Transform
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Size
-from fastaug.pipelines.decoding import measure
 from fastaug.pipelines.pipeline import BatchTransform, mixed_sizes
 from fastaug.pipelines.source import Source
 
@@ -42,9 +41,12 @@ def check_left_over(options: Mapping[str, Any]) -> None:
 def resolve_device(device: torch.device | str | int | None) -> torch.device:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(device)
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise ValueError(f"device is {device}, but torch finds no CUDA device")
+    try:
+        device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    except RuntimeError:
+        raise ValueError(f"unknown device {device!r}; use cpu, cuda or, for example, cuda:1") from None
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        raise ValueError(f"device is {device}, but torch finds {count or 'no'} CUDA device(s)")
     if device.type == "cuda" and device.index is None:
         # Device 0 is also what a rank has as current before it has chosen one.
         local_rank = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
@@ -53,7 +55,9 @@ def resolve_device(device: torch.device | str | int | None) -> torch.device:
 
 
 def default_threads() -> int:
-    return min(max((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MAX_THREADS)
+    """This rank's share of the cores that the job may use, which under Slurm are not all of them."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MAX_THREADS)
 
 
 def separate_framing(
@@ -68,7 +72,7 @@ def probe(source: Source, samples: np.ndarray, framing: Framing | None) -> tuple
     """From a few headers: the size of a framed image, and the mean pixel count before framing."""
     count = min(_PROBES if source.repeatable else 1, len(samples))
     indices = samples[np.linspace(0, len(samples) - 1, count).astype(np.int64)].tolist()
-    sizes = [measure(source.read(index), source.describe(index)) for index in indices]
+    sizes = [source.picture(index).size for index in indices]
     framed = sizes
     if framing is not None:
         draws = Draws(0, torch.zeros(1, dtype=torch.int64))

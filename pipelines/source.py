@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastaug.pipelines.decoding import decode
+from fastaug.pipelines.decoding import Picture
 
 MAX_CLASSES = 1 << 24
 
@@ -46,10 +46,12 @@ class Source(ABC):
         """What an error calls this sample."""
         return f"sample {index} of {self.name}"
 
+    def picture(self, index: int) -> Picture:
+        return Picture(self.read(index), lambda: self.describe(index))
+
     def pixels(self, index: int) -> np.ndarray:
         """A sample as the (H, W, C) uint8 picture that a viewer shows."""
-        stored = self.read(index)
-        return decode(stored, self.describe(index)) if isinstance(stored, bytes) else stored
+        return self.picture(index).pixels()
 
     def labels_of(self, indices: np.ndarray) -> np.ndarray:
         """The labels of samples that have just been read."""
