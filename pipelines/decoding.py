@@ -100,6 +100,11 @@ class Picture:
             check_size(self._image.height, self._image.width)
         return self._image
 
+    @property
+    def plain_jpeg(self) -> bytes | None:
+        """The file, if it is an upright grey or colour JPEG, which any decoder shows as a viewer does."""
+        return self._stored if self._jpeg and isinstance(self._stored, bytes) else None
+
     def pixels(self, rows: int | None = None) -> np.ndarray:
         """(H, W, C) uint8, possibly read-only. What lies below the first `rows` rows may be left out."""
         data = self._stored
