@@ -10,14 +10,18 @@ import torch
 import tyro
 
 from fastaug import __version__
+from fastaug.cli.doctor import Doctor
 from fastaug.cli.eval import Eval
 from fastaug.cli.pack import Pack
+from fastaug.cli.preview import Preview
 from fastaug.cli.train import Train
 
 COMMANDS: dict[str, Any] = {
     "train": Train,
     "eval": Eval,
     "pack": Pack,
+    "preview": Preview,
+    "doctor": Doctor,
 }
 _INTERRUPTED = 130
 

@@ -1,0 +1,49 @@
+"""`fastaug preview`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from tyro.conf import arg
+
+
+@dataclass(frozen=True)
+class Preview:
+    """Save a labelled grid of clean, AugMix, mixed and adversarial views."""
+
+    data: str | None = None
+    """A path or a data set's name. By default the run's data, or else the synthetic set."""
+    run_folder: Annotated[Path | None, arg(name="run")] = None
+    """A run whose model is attacked. Without one, the attack is on an untrained model."""
+    out: Path = Path("preview.png")
+    """The PNG file. Only an earlier preview is ever replaced."""
+    split: str | None = None
+    """train, val or test. By default the training split."""
+    count: int = 8
+    """Images to show, up to 64."""
+    size: int | None = None
+    """Resize the shorter side to this and centre-crop. By default as in the run, or at most 224."""
+    eps: float | None = None
+    """Radius of the attack, for pixels in [0, 1]. By default the run's, or 0.031."""
+    seed: int = 0
+    """Picks the images and every draw."""
+    device: str | None = None
+    """Such as cpu or cuda:1. By default a GPU if there is one."""
+
+    def run(self) -> None:
+        from fastaug.cli import preview_grid, preview_views
+
+        out = self.out.expanduser()
+        preview_grid.check_free(out)
+        rows = preview_views.views(
+            self.data,
+            self.run_folder,
+            split=self.split,
+            count=self.count,
+            size=self.size,
+            eps=self.eps,
+            seed=self.seed,
+            device=self.device,
+        )
+        preview_grid.save(rows, out)
+        print(f"Wrote {out}")

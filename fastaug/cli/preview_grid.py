@@ -1,0 +1,70 @@
+"""Laying rows of captioned images out as one PNG file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from torch import Tensor
+
+from fastaug.files import replacing
+
+_MARK = {"Software": "fastaug preview"}
+_SMALLEST_CELL = 128  # smaller images are enlarged by a whole factor, so that their pixels stay sharp
+_GAP, _LINE, _TITLE_WIDTH = 8, 15, 120
+_CAPTION_LINES = 2
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    images: Tensor  # (N, C, H, W) in [0, 1]
+    captions: Sequence[str]  # of up to two lines
+
+
+def check_free(path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise ValueError(f"--out must end in .png, unlike {path}")
+    if path.exists():
+        try:
+            with Image.open(path, formats=["PNG"]) as image:
+                ours = image.info.items() >= _MARK.items()
+        except (OSError, Image.DecompressionBombError):
+            ours = False
+        if not ours:
+            raise FileExistsError(f"{path} exists and is not an earlier preview; choose another --out")
+
+
+def _fitted(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont, width: int) -> str:
+    lines = []
+    for line in text.splitlines()[:_CAPTION_LINES]:
+        while font.getlength(line) > width:
+            line = line[: min(len(line) - 4, width)] + "..."
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def save(rows: Sequence[Row], path: Path) -> None:
+    count, _, height, width = rows[0].images.shape
+    zoom = -(-_SMALLEST_CELL // max(height, width))
+    height, width = height * zoom, width * zoom
+    across, down = max(width, _SMALLEST_CELL) + _GAP, height + _CAPTION_LINES * _LINE + 2 * _GAP
+    page = Image.new("RGB", (_TITLE_WIDTH + count * across, _GAP + len(rows) * down), "white")
+    pen, small, large = ImageDraw.Draw(page), ImageFont.load_default(12), ImageFont.load_default(15)
+    for number, row in enumerate(rows):
+        top = _GAP + number * down
+        pen.multiline_text((_GAP, top + height // 2), row.title, "black", large, anchor="lm")
+        levels = (row.images * 255).round().to("cpu", torch.uint8).expand(-1, 3, -1, -1).permute(0, 2, 3, 1)
+        for column, (pixels, caption) in enumerate(zip(levels.numpy(), row.captions, strict=True)):
+            left = _TITLE_WIDTH + column * across
+            page.paste(Image.fromarray(pixels).resize((width, height), Image.Resampling.NEAREST), (left, top))
+            pen.multiline_text(
+                (left, top + height + 2), _fitted(caption, small, across - _GAP), "black", small
+            )
+    notes = PngImagePlugin.PngInfo()
+    for key, value in _MARK.items():
+        notes.add_text(key, value)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        page.save(partial, "PNG", pnginfo=notes)

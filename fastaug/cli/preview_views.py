@@ -1,0 +1,91 @@
+"""The rows of a preview: what AugRmixAT makes of a few images."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from fastaug.augment import checks
+from fastaug.augment.augmix import AUGRMIXAT_OPS, AugMix
+from fastaug.augment.mixers import RMix
+from fastaug.cli.preview_grid import Row
+from fastaug.kernels import backends
+from fastaug.kernels.draws import Draws, derive_seed
+from fastaug.pipelines import Loader
+from fastaug.training.attacks import PGD
+from fastaug.training.data import open_data
+from fastaug.training.models import create_model
+from fastaug.training.runs import Run, load_model
+
+_MOST_IMAGES, _LARGEST_SIZE, _USUAL_SIZE = 64, 1024, 224
+_EPS, _STEPS = 0.031, 10
+
+
+def _mixed(images: Tensor, names: Sequence[str], seed: int) -> Iterator[Row]:
+    """Each image with the next. In training one mask serves a batch; here each column draws its own."""
+    partner = torch.tensor([1, 0], device=images.device)
+    for mixer in RMix(1).mixers:
+        results, captions = [], []
+        for column, name in enumerate(names):
+            other = (column + 1) % len(names)
+            pair = images[[column, other]]
+            plan = replace(mixer.plan(pair, Draws(derive_seed(seed, column), partner)), partner=partner)
+            results.append(backends.mix(plan, pair)[0])
+            share = round(100 * plan.mask.mean().item())
+            captions.append(f"{share}% {name}\n{100 - share}% {names[other]}")
+        yield Row(type(mixer).__name__, torch.stack(results), captions)
+
+
+@torch.no_grad()
+def _with_guesses(row: Row, model: nn.Module, classes: Sequence[str]) -> Row:
+    odds, guesses = (values.tolist() for values in model(row.images).softmax(1).max(1))
+    captions = [
+        f"{caption}\nmodel: {odd:.0%} {classes[guess]}"
+        for caption, odd, guess in zip(row.captions, odds, guesses, strict=True)
+    ]
+    return replace(row, captions=captions)
+
+
+def views(
+    data: str | None,
+    run: Path | None,
+    *,
+    split: str | None,
+    count: int,
+    size: int | None,
+    eps: float | None,
+    seed: int,
+    device: str | None,
+) -> list[Row]:
+    checks.integer("count", count, 1, _MOST_IMAGES)
+    settings = {} if run is None else Run(run).settings()
+    eps = checks.number("eps", settings.get("eps", _EPS) if eps is None else eps, 0, 1)
+    source = open_data(settings.get("data") if data is None else data, split, settings.get("classes"))
+    if size is not None:
+        checks.integer("size", size, 1, _LARGEST_SIZE)
+    else:
+        size = settings["size"] if settings else min(*source.pixels(0).shape[:2], _USUAL_SIZE)
+    loader = Loader(
+        source, count, shuffle=True, seed=seed, size=size, device=device, pipeline="stream", num_workers=0
+    )
+    images, labels, draws = next(loader.with_draws())
+    names = [loader.classes[label] for label in labels.tolist()]
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        untrained = create_model("wrn-10-1", max(len(loader.classes), 2), channels=source.channels)
+    model = (untrained if run is None else load_model(run)).to(images.device).eval()
+
+    adversarial = PGD(eps, eps / 4, _STEPS, "ce")(model, images, labels, draws=draws)
+    whose = "untrained model" if run is None else "the run's model"
+    rows = [
+        Row("Clean", images, names),
+        Row("AugMix", AugMix(ops=AUGRMIXAT_OPS)(images, draws=draws), names),
+        Row(f"Adversarial\nPGD-{_STEPS} on\n{whose}", adversarial, names),
+    ]
+    if run is not None:
+        rows = [_with_guesses(row, model, loader.classes) for row in rows]
+    change = (0.5 + (adversarial - images) / (2 * eps or 1)).clamp(0, 1)
+    perturbation = Row(f"Perturbation\namplified\neps {eps:.3g}", change, [""] * len(names))
+    return [*rows[:2], *_mixed(images, names, seed), rows[2], perturbation]
