@@ -1,0 +1,1 @@
+"""Measuring a classifier: attacks, corruptions and occlusion."""
