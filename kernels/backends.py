@@ -80,15 +80,34 @@ def _allocate(like: Tensor, count: int, size: Size, dtype: torch.dtype, channels
 
 def fused(plans: Sequence[Plan | FramePlan]) -> list[Plan | FramePlan]:
     """The same work in as few passes as the plans allow."""
-    passes = [plans[0]]
+    joined = [plans[0]]
     for plan in plans[1:]:
-        last = passes[-1]
-        joined = last.fuse(plan) if isinstance(last, Plan) and isinstance(plan, Plan) else None
-        if joined is None:
-            passes.append(plan)
+        last = joined[-1]
+        both = last.fuse(plan) if isinstance(last, Plan) and isinstance(plan, Plan) else None
+        if both is None:
+            joined.append(plan)
         else:
-            passes[-1] = joined
-    return passes
+            joined[-1] = both
+    return joined
+
+
+def passes(
+    plans: Sequence[Plan | FramePlan], size: Size, source: torch.dtype, dtype: torch.dtype | None
+) -> list[tuple[Plan | FramePlan, torch.dtype]]:
+    """The passes that take images of this size from `source` to `dtype`, and the dtype that each writes."""
+    if any(isinstance(plan, Plan) and plan.mean is not None for plan in plans):
+        if dtype == torch.uint8:
+            raise ValueError("Normalize gives floats, so dtype cannot be uint8")
+        if dtype is None and source == torch.uint8:
+            dtype = torch.float32
+    dtype, levels = dtype or source, source == torch.uint8
+    result = []
+    for plan in fused(plans or [Plan(size)]):
+        levels = levels and (isinstance(plan, FramePlan) or (plan.weights is None and plan.mean is None))
+        result.append((plan, torch.uint8 if levels else torch.float32))
+    if isinstance(plan, FramePlan) and levels != (dtype == torch.uint8):
+        return [*result, (Plan(plan.size), dtype)]  # a frame does not convert between levels and floats
+    return [*result[:-1], (plan, dtype)]
 
 
 def execute(
@@ -104,26 +123,13 @@ def execute(
 
     The result is a new tensor, by default of the input's layout and dtype (float32 for normalised uint8).
     """
-    stages = [plan for plan in plans if isinstance(plan, Plan)]
-    if any(plan.mean is not None for plan in stages):
-        if dtype == torch.uint8:
-            raise ValueError("Normalize gives floats, so dtype cannot be uint8")
-        if dtype is None and images.dtype == torch.uint8:
-            dtype = torch.float32
-    if _needs_gradient(images) and any(plan.steps is not None for plan in stages):
+    if _needs_gradient(images) and any(isinstance(plan, Plan) and plan.steps is not None for plan in plans):
         raise ValueError("these ops work on 8-bit levels and have no gradient; pass images.detach()")
-    dtype = dtype or images.dtype
     channels_last = is_channels_last(images) if channels_last is None else channels_last
     count = (images if index is None else index).shape[0]
     runner = _choose(backend, images)
-    passes = fused(plans or [Plan((images.shape[2], images.shape[3]))])
-    while passes:
-        plan = passes.pop(0)
-        keeps_levels = isinstance(plan, FramePlan) or (plan.weights is None and plan.mean is None)
-        between = torch.uint8 if keeps_levels and images.dtype == torch.uint8 else torch.float32
-        if isinstance(plan, FramePlan) and not passes and (dtype == torch.uint8) != (between == torch.uint8):
-            passes.append(Plan(plan.size))  # a frame does not convert between levels and floats
-        out = _allocate(images, count, plan.size, between if passes else dtype, channels_last)
+    for plan, written in passes(plans, (images.shape[2], images.shape[3]), images.dtype, dtype):
+        out = _allocate(images, count, plan.size, written, channels_last)
         if count and isinstance(plan, FramePlan):
             runner.frame(plan, images, index, out)
         elif count and isinstance(plan, Plan):

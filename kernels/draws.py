@@ -13,6 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fastaug.kernels.backends import default_backend
+
+MULTIPLIERS = (-0x61C8864680B583EB, -0x2E4AB5CD2E6D12FD, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15)
 _GAMMA_TRIES = 6  # each is accepted over 95% of the time
 
 
@@ -29,14 +32,19 @@ def derive_seed(*parts: int | str) -> int:
 
 def _hash(seed: int, sample: Any, slot: Any) -> Any:
     """SplitMix64's finaliser in wrapping int64, for tensors and for Numba; masks make the shifts logical."""
-    x = (sample * -0x61C8864680B583EB + seed) + slot * -0x2E4AB5CD2E6D12FD
-    x = (x ^ ((x >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
-    return (x ^ ((x >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
+    x = (sample * MULTIPLIERS[0] + seed) + slot * MULTIPLIERS[1]
+    x = (x ^ ((x >> 30) & 0x3FFFFFFFF)) * MULTIPLIERS[2]
+    return (x ^ ((x >> 27) & 0x1FFFFFFFFF)) * MULTIPLIERS[3]
 
 
 def _unit(bits: Any) -> Any:
     """The top 23 bits as the middle of their interval: exact in float32, and never 0 or 1."""
     return (((bits >> 40) & 0xFFFFFF) | 1) * 2.0**-24
+
+
+def uniform_in_torch(seed: int, ids: Tensor, count: int) -> Tensor:
+    """The definition of `Draws.uniform`, for any device."""
+    return _unit(_hash(seed, ids[:, None], torch.arange(count, device=ids.device))).float()
 
 
 def _fill_uniform(seed: int, ids: np.ndarray, out: np.ndarray) -> None:
@@ -83,7 +91,11 @@ class Draws:
             out = np.empty((self.ids.shape[0], count), np.float32)
             _compiled_fill()(self.seed, np.ascontiguousarray(self.ids.numpy()), out)
             return torch.from_numpy(out)
-        return _unit(_hash(self.seed, self.ids[:, None], torch.arange(count, device=self.ids.device))).float()
+        if default_backend(self.ids.device) == "triton":
+            from fastaug.kernels.triton_draws import uniform
+
+            return uniform(self.seed, self.ids, count)
+        return uniform_in_torch(self.seed, self.ids, count)
 
     def normal(self, count: int) -> Tensor:
         return self.uniform(count).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))

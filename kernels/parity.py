@@ -1,17 +1,15 @@
 """A quick self-check of one back end on one device, against the kornia back end on the CPU."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
-from typing import TypeVar
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from fastaug.kernels import backends
-from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, Step
+from fastaug.kernels.draws import derive_seed, uniform_in_torch
+from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, Step, moved
 
-AnyPlan = TypeVar("AnyPlan", bound=Plan | FramePlan | MixPlan)
 _SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
 _WARP = (0.96875, 0.25, -2.8, -0.25, 0.96875, 6.7, 0x30A0F0)  # no pixel centre lands on a tie
 _EXACT = {Step.NEAREST: _WARP, Step.BITS: (150, 0xFC), Step.AUTOCONTRAST: (), Step.EQUALIZE: ()}
@@ -67,15 +65,8 @@ def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
     yield "a mix with a shrunk patch", MixPlan(n.roll(3), mask, torch.tensor([5, 7, 11, 20])), 1
 
 
-def _moved(plan: AnyPlan, device: torch.device) -> AnyPlan:
-    values = {field.name: getattr(plan, field.name) for field in fields(plan)}
-    return replace(
-        plan, **{name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
-    )
-
-
 def _levels(plan: Plan | FramePlan | MixPlan, images: Tensor, backend: str, device: torch.device) -> Tensor:
-    plan, images = _moved(plan, device), images.to(device)
+    plan, images = moved(plan, device), images.to(device)
     if isinstance(plan, MixPlan):
         result = backends.mix(plan, images, backend=backend)
     else:
@@ -83,16 +74,29 @@ def _levels(plan: Plan | FramePlan | MixPlan, images: Tensor, backend: str, devi
     return result.cpu().double() * (1 if result.dtype == torch.uint8 else 255)
 
 
+def _triton_draws(seed: int, ids: Tensor, count: int, device: torch.device) -> Tensor:
+    from fastaug.kernels.triton_draws import uniform
+
+    return uniform(seed, ids.to(device), count).cpu()
+
+
 def disagreement(backend: str, device: torch.device | str) -> str | None:
     """None if `backend` gets every primitive, frame and mix right on `device`; otherwise what went wrong."""
-    noise = Draws(0, torch.arange(_COUNT)).uniform(3 * _SIZE[0] * _SIZE[1]).view(_COUNT, *_SIZE, 3)
-    images = (20 + 200 * noise.square()).to(torch.uint8).permute(0, 3, 1, 2)
-    for name, plan, bound in _cases():
-        try:
+    device, drawn = (
+        torch.device(device),
+        (derive_seed("parity"), torch.arange(_COUNT), 3 * _SIZE[0] * _SIZE[1]),
+    )
+    noise = uniform_in_torch(*drawn)
+    images = (20 + 200 * noise.square()).to(torch.uint8).view(_COUNT, *_SIZE, 3).permute(0, 3, 1, 2)
+    try:
+        for name, plan, bound in _cases():
             expected = _levels(plan, images, "kornia", torch.device("cpu"))
-            error = (_levels(plan, images, backend, torch.device(device)) - expected).abs().max().item()
-        except Exception as failure:  # a compiler or a driver may raise anything
-            return f"the {backend} back end failed on {name}: {type(failure).__name__}: {failure}"
-        if not error <= bound:
-            return f"the {backend} back end is {error:.3g} levels off on {name}"
+            error = (_levels(plan, images, backend, device) - expected).abs().max().item()
+            if not error <= bound:
+                return f"the {backend} back end is {error:.3g} levels off on {name}"
+        name = "random numbers"
+        if backend == "triton" and not torch.equal(_triton_draws(*drawn, device), noise):
+            return "the triton back end draws the wrong random numbers"
+    except Exception as failure:  # a compiler or a driver may raise anything
+        return f"the {backend} back end failed on {name}: {type(failure).__name__}: {failure}"
     return None

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -80,14 +81,14 @@ class Plan:
         mine, theirs = self._stages(), later._stages()
         if not mine or not theirs:
             return self if mine else later
-        fields = {field: getattr(later, field) for stage in theirs for field in _STAGES[stage]}
+        added = {field: getattr(later, field) for stage in theirs for field in _STAGES[stage]}
         order = list(_STAGES)
         if order.index(mine[-1]) < order.index(theirs[0]):
-            return replace(self, **fields)
+            return replace(self, **added)
         if mine[-1] == theirs[0] == "steps" and self.weights is None and later.weights is None:
             assert self.steps is not None and later.steps is not None
-            fields.update(steps=torch.cat([self.steps, later.steps], dim=2), kinds=self.kinds | later.kinds)
-            return replace(self, **fields)
+            added.update(steps=torch.cat([self.steps, later.steps], dim=2), kinds=self.kinds | later.kinds)
+            return replace(self, **added)
         return None
 
     def _stages(self) -> list[str]:
@@ -114,3 +115,14 @@ class MixPlan:
     partner: Tensor  # (N,) int64
     mask: Tensor  # (H, W) float32; 1 outside the patch
     patch: Tensor | None = None  # (4,) int64: top, left, height, width; None for the whole image
+
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan | FramePlan | MixPlan)
+
+
+def moved(plan: AnyPlan, device: torch.device) -> AnyPlan:
+    """A copy of `plan` with its tensors on `device`."""
+    values = {field.name: getattr(plan, field.name) for field in fields(plan)}
+    return replace(
+        plan, **{name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
+    )

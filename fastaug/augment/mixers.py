@@ -59,26 +59,34 @@ class Mixer(Seeded, ABC):
     ) -> tuple[Tensor | tuple[Tensor, ...], Tensor]:
         several = isinstance(images, list | tuple)
         views = _views(list(images) if several else [images])
-        targets = self._targets(labels, views[0])
-        if views[0].shape[0] == 0:
-            mixed = tuple(view.clone() for view in views)
+        count, device = views[0].shape[0], views[0].device
+        if count == 0:
+            mixed, targets = tuple(view.clone() for view in views), self._unmixed(labels, 0, device)
         else:
             plan = self.plan(views[0], draws)
+            targets = self.targets(labels, plan, device)
             mixed = tuple(backends.mix(plan, view, backend=self.backend) for view in views)
-            targets = torch.lerp(targets[plan.partner], targets, plan.mask.mean())
         return (mixed if several else mixed[0]), targets
 
-    def _targets(self, labels: Tensor, images: Tensor) -> Tensor:
-        shape = (images.shape[0], self.num_classes)
+    def targets(self, labels: Tensor, plan: MixPlan, device: torch.device) -> Tensor:
+        """The (N, classes) float32 targets, on `device`, of a batch that is mixed by `plan`."""
+        own = self._unmixed(labels, plan.partner.shape[0], device)
+        return torch.lerp(own.index_select(0, plan.partner.to(device)), own, plan.mask.mean().to(device))
+
+    def _unmixed(self, labels: Tensor, count: int, device: torch.device) -> Tensor:
+        shape = (count, self.num_classes)
         if isinstance(labels, Tensor) and labels.ndim == 2:
             if labels.shape != shape:
-                raise ValueError(f"soft labels must have shape {shape}, not {tuple(labels.shape)}")
-            return labels.to(images.device, torch.float32)
-        labels = checks.class_ids(labels, shape[0])
+                raise ValueError(
+                    f"labels must be class ids of shape ({count},) or soft labels of shape {shape}, "
+                    f"not {tuple(labels.shape)}"
+                )
+            return labels.to(device, torch.float32)
+        labels = checks.class_ids(labels, count)
         if self._may_read(labels.device):
             checks.class_range(labels, self.num_classes)
-        targets = torch.zeros(shape, dtype=torch.float32, device=images.device)
-        return targets.scatter_(1, labels.to(images.device)[:, None], 1.0)
+        targets = torch.zeros(shape, dtype=torch.float32, device=device)
+        return targets.scatter_(1, labels.to(device)[:, None], 1.0)
 
 
 def _views(views: list) -> list[Tensor]:
