@@ -146,14 +146,16 @@ def _filtered(scope: Scope[_Resampling], pixels: Node) -> Node:
     )
 
 
-def _resampled(scope: Scope[_Resampling], pixels: Node) -> Node:
+def _resampled(scope: Scope[_Resampling], pixels: Node, levels: bool) -> Node:
     """Past an edge DALI repeats the last pixel, while Pillow rescales the weights that fall inside."""
     result = _filtered(scope, pixels)
+    if not levels:  # with the very same sums above and below the line, white stays exactly 1
+        return result / _filtered(scope, math.clamp(pixels, 1, 1))
     for axis in (0, 1):
         line = scope.part(partial(_along, axis))
         shape = line.argument(lambda job: np.int32(np.insert(job.source, 2, 1, axis=1)))
         result = result / _filtered(line, line.placed(fn.ones(shape=shape, dtype=types.FLOAT, layout="HWC")))
-    return result
+    return to_levels(result)
 
 
 def window_arguments(scope: Scope[FramePlan]) -> tuple[Node, Node]:
@@ -171,9 +173,9 @@ def _frame_resampling(plan: FramePlan) -> _Resampling:
 
 def frame_window(scope: Scope[FramePlan], windows: Images) -> Images:
     """Add a frame, for images that are already cut to its windows."""
-    result = _resampled(scope.part(_frame_resampling), windows.node)
+    result = _resampled(scope.part(_frame_resampling), windows.node, windows.levels)
     shape = (*scope.feed().size, windows.shape[2])
-    return Images(to_levels(result) if windows.levels else result, shape, windows.levels)
+    return Images(result, shape, windows.levels)
 
 
 def _patches(plan: MixPlan) -> np.ndarray:
@@ -187,7 +189,7 @@ def _shrunk(shape: Shape, scope: Scope[np.ndarray], partners: Node) -> Node:
         return _Resampling(whole, 0 * whole, whole, patches[:, 2:])
 
     return fn.slice(
-        _resampled(scope.part(resampling), partners),
+        _resampled(scope.part(resampling), partners, levels=False),
         start=scope.argument(lambda patches: -patches[:, :2]),
         shape=shape[:2],
         axes=[0, 1],

@@ -172,8 +172,8 @@ class DaliPipeline:
                                 raise
                             break
                         yield queue.popleft(), result
-                # DALI does not say which file it refused. Pillow either names it, or reads it after all.
-                samples = dali_files.read(job.source, queue[0].request.indices, trust_jpeg=False)
+                # DALI does not say which file it refused. Our decoder either names it, or reads it after all.
+                samples = dali_files.read(job.source, queue[0].request.indices, pass_jpeg=False)
                 queue[0] = replace(queue[0], samples=samples, retried=True)
 
     def _tensors(self, results: Iterator[tuple[Feed, Any]]) -> Generator[tuple[Feed, Tensor], None, None]:
