@@ -7,6 +7,7 @@ from fastaug.augment.mixers import CutMix, FMix, Mixup, ResizeMix, RMix
 from fastaug.augment.transform import Compose
 from fastaug.pipelines import Loader
 from fastaug.training.attacks import PGD
+from fastaug.training.baselines import IAT, PGDAT, TRADES, AugMixJSD
 from fastaug.training.losses import js_divergence, soft_cross_entropy
 from fastaug.training.methods import AugRmixAT
 from fastaug.training.models import create_model
@@ -14,8 +15,12 @@ from fastaug.training.runs import load_model
 
 __version__ = "0.1.0"
 __all__ = [
+    "IAT",
     "PGD",
+    "PGDAT",
+    "TRADES",
     "AugMix",
+    "AugMixJSD",
     "AugRmixAT",
     "CenterCrop",
     "Compose",

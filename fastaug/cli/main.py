@@ -1,20 +1,24 @@
 """The `fastaug` command."""
 
 import logging
+import signal
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import torch
 import tyro
 
 from fastaug import __version__
+from fastaug.augment.seeding import rank_and_world_size
 from fastaug.cli.doctor import Doctor
 from fastaug.cli.eval import Eval
 from fastaug.cli.pack import Pack
 from fastaug.cli.preview import Preview
 from fastaug.cli.train import Train
+from fastaug.training.distributed import is_main, process_group
+from fastaug.training.stopping import Stopped
 
 COMMANDS: dict[str, Any] = {
     "train": Train,
@@ -23,20 +27,29 @@ COMMANDS: dict[str, Any] = {
     "preview": Preview,
     "doctor": Doctor,
 }
-_INTERRUPTED = 130
+_ON_EVERY_RANK = (Train, Eval)
+_ENDED_BY_SIGNAL = 128
 
 
 @contextmanager
-def _logging_to_stderr() -> Iterator[None]:
-    logger, handler = logging.getLogger("fastaug"), logging.StreamHandler()
-    level = logger.level
+def _printing_once() -> Iterator[None]:
+    """The first rank logs to stderr and prints; the others do neither."""
+    logger = logging.getLogger("fastaug")
+    level, handler = logger.level, logging.StreamHandler() if is_main() else logging.NullHandler()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        yield
+        with redirect_stdout(sys.stdout if is_main() else None):
+            yield
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+
+
+def _complain(message: str) -> None:
+    """From any rank, since an error may be its own."""
+    rank = "" if is_main() else f" (rank {rank_and_world_size()[0]})"
+    print(f"fastaug{rank}: {message}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -52,13 +65,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         config=(tyro.conf.DisallowNone,),
     )
     try:
-        with _logging_to_stderr():
-            return command.run() or 0
+        with process_group(), _printing_once():
+            takes_part = is_main() or isinstance(command, _ON_EVERY_RANK)
+            return (command.run() or 0) if takes_part else 0
     except (ValueError, TypeError, OSError, ImportError) as error:
-        print(f"fastaug: error: {error}", file=sys.stderr)
+        _complain(f"error: {error}")
     except torch.OutOfMemoryError:
-        print("fastaug: error: the GPU is out of memory; try a smaller --batch-size", file=sys.stderr)
+        _complain("error: the GPU is out of memory; try a smaller --batch-size")
+    except Stopped as stop:
+        if is_main():
+            _complain(str(stop))
+        return _ENDED_BY_SIGNAL + stop.signal_number
     except KeyboardInterrupt:
-        print("fastaug: interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        _complain("interrupted")
+        return _ENDED_BY_SIGNAL + signal.SIGINT
     return 1

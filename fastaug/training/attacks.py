@@ -69,6 +69,7 @@ class PGD(Seeded):
         steps: int = 10,
         loss: str = "kl",
         *,
+        random_start: bool = True,
         seed: int | None = None,
     ) -> None:
         super().__init__(seed)
@@ -76,6 +77,7 @@ class PGD(Seeded):
         self.step_size = checks.number("step_size, in units of pixels in [0, 1],", step_size, 0, 1)
         self.steps = checks.integer("steps", steps)
         self.loss = checks.choice("loss", loss, ("kl", "ce", "cw"))
+        self.random_start = random_start
 
     def forward(
         self, model: nn.Module, images: Tensor, labels: Tensor | None = None, *, draws: Draws | None = None
@@ -92,21 +94,24 @@ class PGD(Seeded):
         with torch.inference_mode(False), torch.no_grad(), frozen(model) as network:
             return self._search(network, images, labels, draws, check_values)
 
+    def _start(self, clean: Tensor, draws: Draws) -> Tensor:
+        count, channels, height, width = clean.shape
+        draw = draws.normal if self.loss == "kl" else draws.uniform
+        noise = draw(height * width * channels).view(count, height, width, channels).permute(0, 3, 1, 2)
+        if self.loss == "kl":
+            return clean.add(noise, alpha=_KL_START_NOISE)
+        return clean.add(2 * noise - 1, alpha=self.eps).clamp_(0, 1)
+
     def _search(
         self, model: nn.Module, images: Tensor, labels: Tensor | None, draws: Draws, check_labels: bool
     ) -> Tensor:
         clean = widened(images)
         lower, upper = (clean - self.eps).clamp_(0, 1), (clean + self.eps).clamp_(0, 1)
-        count, channels, height, width = images.shape
-        draw = draws.normal if self.loss == "kl" else draws.uniform
-        noise = draw(height * width * channels).view(count, height, width, channels).permute(0, 3, 1, 2)
         if self.loss == "kl":
             clean_probabilities = _logits(model, images.clone()).softmax(1)
             labels = clean_probabilities.argmax(1)
-            adversarial = clean.add(noise, alpha=_KL_START_NOISE)
-        else:
-            adversarial = clean.add(2 * noise - 1, alpha=self.eps).clamp_(lower, upper)
         assert labels is not None
+        adversarial = self._start(clean, draws) if self.random_start else clean.clone()
 
         for step in range(self.steps):
             with torch.enable_grad():

@@ -5,13 +5,8 @@ from contextlib import contextmanager
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
-
-def _without_ddp(model: nn.Module) -> nn.Module:
-    """A forward pass through DistributedDataParallel is a collective, and expects its own backward."""
-    uncompiled = getattr(model, "_orig_mod", model)
-    return uncompiled.module if isinstance(uncompiled, DistributedDataParallel) else model
+from fastaug.training.distributed import without_ddp
 
 
 def _is_compiled(module: nn.Module) -> bool:
@@ -23,7 +18,7 @@ def frozen(model: nn.Module) -> Iterator[nn.Module]:
     """The model in eval mode. Under autocast, its weights are cast once for all the passes inside."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    model = _without_ddp(model)
+    model = without_ddp(model)
     modules = list(model.modules())
     training = [module for module in modules if module.training]
     # A compiled backward pass computes every weight's gradient, asked for or not. An eager one does not,

@@ -3,11 +3,15 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def widened(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(widened(logits), labels)
 
 
 def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
@@ -20,8 +24,16 @@ def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
     return -(targets * widened(logits).log_softmax(1)).sum(1).mean()
 
 
-def js_divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
-    """(KL(p || m) + KL(q || m)) / 2, where m is the mean of the two predictions. Both get gradients."""
-    log_p, log_q = widened(logits).log_softmax(1), widened(other_logits).log_softmax(1)
-    log_m = torch.logaddexp(log_p, log_q) - math.log(2)
-    return (log_p.exp() * (log_p - log_m) + log_q.exp() * (log_q - log_m)).sum(1).mean() / 2
+def _mean_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
+    return (log_p.exp() * (log_p - log_q)).sum(-1).mean()
+
+
+def kl_divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
+    """KL(p || q). Both predictions get gradients."""
+    return _mean_kl(widened(logits).log_softmax(1), widened(other_logits).log_softmax(1))
+
+
+def js_divergence(logits: Tensor, *other_logits: Tensor) -> Tensor:
+    """The mean of KL(p || m) over two or more predictions p, whose mean is m. All get gradients."""
+    log_p = widened(torch.stack([logits, *other_logits])).log_softmax(2)
+    return _mean_kl(log_p, log_p.logsumexp(0) - math.log(len(log_p)))

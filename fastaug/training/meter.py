@@ -1,22 +1,50 @@
-"""Measuring an epoch's speed, and how much of it goes on waiting for data."""
+"""Measuring an epoch's loss and speed, and how much of its time goes on waiting for data."""
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
+from torch import Tensor
+
+from fastaug.training.distributed import summed, world_size
 
 Batch = TypeVar("Batch")
+_SECONDS_BETWEEN_READINGS = 0.5  # a reading makes the host wait, and so also bounds how far it runs ahead
+
+
+@dataclass
+class Tally:
+    """Sums over the steps of an epoch so far."""
+
+    steps: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+    waited: float = 0.0
+
+    def over_ranks(self) -> "Tally":
+        sums = summed(torch.tensor([self.loss, self.seconds, self.waited], dtype=torch.float64))
+        return Tally(self.steps, *(sums / world_size()).tolist())
+
+    def figures(self, images_per_step: int) -> dict[str, float]:
+        return {
+            "loss": self.loss / self.steps,
+            "images_per_s": self.steps * images_per_step / self.seconds,
+            "data_wait": self.waited / self.seconds,
+        }
 
 
 class Meter:
-    """On a GPU it is the device's wait that counts: the host may block for free while the device is busy."""
+    """Adds to a tally. On a GPU it is the device's wait that counts: the host may block for free."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, tally: Tally, device: torch.device) -> None:
+        self._tally = tally
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
-        self._start = time.perf_counter()
-        self._waited = 0.0
-        self._pending: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
+        self._read_at = time.perf_counter()
+        self._interval = 1
+        self._losses: list[Tensor] = []
+        self._waits: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
 
     def timing(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         iterator = iter(batches)
@@ -27,18 +55,30 @@ class Meter:
         if self._stream is None:
             asked_at = time.perf_counter()
             batch = next(iterator, None)
-            self._waited += time.perf_counter() - asked_at
+            self._tally.waited += time.perf_counter() - asked_at
             return batch
         asked = self._stream.record_event(torch.cuda.Event(enable_timing=True))
         batch = next(iterator, None)
-        self._pending.append((asked, self._stream.record_event(torch.cuda.Event(enable_timing=True))))
+        self._waits.append((asked, self._stream.record_event(torch.cuda.Event(enable_timing=True))))
         return batch
 
-    def read(self) -> tuple[float, float]:
-        """Seconds so far, and the share of them spent waiting for data. This waits for the device."""
+    def add(self, loss: Tensor) -> bool:
+        """Count a step. Returns whether a reading is due."""
+        self._tally.steps += 1
+        self._losses.append(loss)
+        return len(self._losses) >= self._interval
+
+    def read(self) -> None:
+        """Wait for the device, and bring the tally up to date."""
         if self._stream is not None:
             self._stream.synchronize()
-            self._waited += sum(asked.elapsed_time(ready) for asked, ready in self._pending) / 1000
-            self._pending.clear()
-        elapsed = time.perf_counter() - self._start
-        return elapsed, self._waited / elapsed
+            self._tally.waited += sum(asked.elapsed_time(ready) for asked, ready in self._waits) / 1000
+            self._waits.clear()
+        started, self._read_at = self._read_at, time.perf_counter()
+        self._tally.seconds += self._read_at - started
+        if self._losses:
+            # One by one, so that the sum does not depend on when it was read.
+            for loss in torch.stack(self._losses).tolist():
+                self._tally.loss += loss
+            self._interval = int(_SECONDS_BETWEEN_READINGS * len(self._losses) / (self._read_at - started))
+            self._losses.clear()

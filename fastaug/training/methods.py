@@ -11,7 +11,7 @@ from fastaug.augment.mixers import RMix
 from fastaug.augment.seeding import Seeded
 from fastaug.kernels.draws import Draws
 from fastaug.training.attacks import PGD, unit_floats
-from fastaug.training.losses import js_divergence, soft_cross_entropy, widened
+from fastaug.training.losses import js_divergence, soft_cross_entropy
 
 
 class Method(Seeded, ABC):
@@ -25,7 +25,7 @@ class Method(Seeded, ABC):
 
     @abstractmethod
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        """The loss of what `prepare` made, in one forward pass."""
+        """The loss of what `prepare` made."""
 
     def forward(
         self, model: nn.Module, images: Tensor, labels: Tensor, *, draws: Draws | None = None
@@ -33,23 +33,9 @@ class Method(Seeded, ABC):
         images = unit_floats(images)
         if images.shape[0] == 0:
             raise ValueError("an empty batch has no loss")
+        labels = checks.class_ids(labels, images.shape[0]).to(images.device)
         draws = self._draws(draws, images.shape[0], images.device)
         return self.loss(model, *self.prepare(model, images, labels, draws))
-
-
-class Standard(Method):
-    """Cross-entropy on the images as they are."""
-
-    def __init__(self) -> None:
-        super().__init__(seed=None)
-
-    def prepare(
-        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
-    ) -> tuple[Tensor, Tensor]:
-        return images, checks.class_ids(labels, images.shape[0])
-
-    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        return nn.functional.cross_entropy(widened(model(inputs)), targets)
 
 
 class AugRmixAT(Method):
@@ -65,6 +51,7 @@ class AugRmixAT(Method):
         lambda1: float = 1.0,
         lambda2: float = 1.0,
         *,
+        alpha: float = 1.0,
         eps: float = 0.031,
         step_size: float = 0.007,
         steps: int = 10,
@@ -76,7 +63,7 @@ class AugRmixAT(Method):
         self.lambda2 = checks.number("lambda2", lambda2, low=0)
         self.augment = AugMix(ops=AUGRMIXAT_OPS, backend=backend)
         self.attack = PGD(eps, step_size, steps, "kl")
-        self.mixer = RMix(num_classes, backend=backend)
+        self.mixer = RMix(num_classes, alpha, backend=backend)
 
     def prepare(
         self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws

@@ -9,6 +9,8 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from fastaug.training.distributed import is_main
+
 _SECONDS_BETWEEN_LINES = 30
 logger = logging.getLogger("fastaug")
 
@@ -22,8 +24,8 @@ def progress(title: str, total: int) -> Iterator[Callable[[int, str], None]]:
     """A function to call with the number of steps done and a status."""
     console = Console(stderr=True)
     columns = TextColumn(title, markup=False), BarColumn(), TextColumn("{task.description}", markup=False)
-    last_line = time.monotonic()
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    last_line, on_terminal = time.monotonic(), console.is_terminal and is_main()
+    with Progress(*columns, console=console, transient=True, disable=not on_terminal) as bar:
         task = bar.add_task("", total=total)
 
         def show(done: int, status: str) -> None:

@@ -14,7 +14,9 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from fastaug.files import replacing
-from fastaug.training.models import Classifier, create_model
+from fastaug.training.distributed import is_main
+from fastaug.training.models import create_model
+from fastaug.training.own_models import import_model, is_import_path
 
 FORMAT_VERSION = 1
 _LOCK = ".lock"
@@ -22,8 +24,12 @@ _NEEDED_SETTINGS = ("model", "classes", "channels", "data", "size", "eps")
 
 
 def _write(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
+    if is_main():
+        try:
+            with replacing(path) as partial:
+                partial.write_bytes(content)
+        except OSError as error:
+            raise OSError(f"cannot write {path}, which is left as it was: {error.strerror}") from error
 
 
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:
@@ -31,8 +37,12 @@ def _write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def _write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    _write(path, save(dense, {name: json.dumps(value) for name, value in notes.items()}))
+    if is_main():
+        layout = torch.contiguous_format  # and copies, because the format refuses tied weights
+        dense = {
+            name: each.detach().to("cpu", copy=True, memory_format=layout) for name, each in tensors.items()
+        }
+        _write(path, save(dense, {name: json.dumps(value) for name, value in notes.items()}))
 
 
 def _read_into(tensors: Mapping[str, Tensor], path: Path) -> dict[str, Any]:
@@ -56,7 +66,7 @@ def _difference(name: str, stored: Any, wanted: Any) -> str:
 
 
 class Run:
-    """A run folder. Every file in it is replaced in one step, and reading one runs no code."""
+    """A run folder. Only the first rank writes, a file is replaced in one step, and reading runs no code."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser()
@@ -82,8 +92,8 @@ class Run:
             raise ValueError(f"{self.config} is damaged: it lacks {', '.join(missing)}")
         return settings
 
-    def check_free_for(self, recipe: Mapping[str, Any]) -> None:
-        """Raise unless the folder is new, has no results yet, or holds a run of this recipe."""
+    def check_free_for(self, identity: Mapping[str, Any]) -> None:
+        """Raise unless the folder is new, has no results yet, or holds a run of this identity."""
         if self.folder.exists() and not self.config.exists():
             if not self.folder.is_dir() or any(
                 not path.name.startswith(".") for path in self.folder.iterdir()
@@ -99,14 +109,17 @@ class Run:
                         f"{self.folder} has a model but no checkpoint; choose another --out"
                     )
             elif changes := [
-                _difference(k, stored.get(k), v) for k, v in recipe.items() if stored.get(k) != v
+                _difference(k, stored.get(k), v) for k, v in identity.items() if stored.get(k) != v
             ]:
                 raise ValueError(f"{self.folder} holds a run with {', '.join(changes)}; choose another --out")
 
     @contextmanager
-    def writing(self, recipe: Mapping[str, Any], execution: Mapping[str, Any]) -> Iterator[None]:
-        """Take the folder for a new or resumed run of `recipe`."""
-        self.check_free_for(recipe)
+    def writing(self, identity: Mapping[str, Any], execution: Mapping[str, Any]) -> Iterator[None]:
+        """Take the folder for a new or resumed run of `identity`."""
+        self.check_free_for(identity)
+        if not is_main():
+            yield
+            return
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.folder / _LOCK).acquire(blocking=False)
@@ -115,7 +128,7 @@ class Run:
         with lock:
             for left_by_a_crash in self.folder.glob(".*.partial"):
                 left_by_a_crash.unlink()
-            _write_json(self.config, {"format_version": FORMAT_VERSION, **recipe, **execution})
+            _write_json(self.config, {"format_version": FORMAT_VERSION, **identity, **execution})
             yield
 
     def save_checkpoint(self, state: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
@@ -129,17 +142,35 @@ class Run:
         _write_tensors(self.weights, model.state_dict(), {})
         _write(self.metrics, "".join(json.dumps(line) + "\n" for line in metrics).encode())
 
+    def discard_evaluation(self) -> None:
+        """For when the weights are about to change."""
+        if is_main():
+            self.evaluation.unlink(missing_ok=True)
+
     def save_evaluation(self, results: Mapping[str, Any]) -> None:
         _write_json(self.evaluation, results)
 
 
-def load_model(run: str | os.PathLike[str]) -> Classifier:
-    """The model of a run folder as of its last finished epoch, on the CPU and in eval mode."""
+def load_model(run: str | os.PathLike[str], model: str | nn.Module | None = None) -> nn.Module:
+    """The model of a run folder as of its last finished epoch, in eval mode; on the CPU unless it is given.
+
+    A folder is never trusted to name code. For your own model, give its import path again, or an instance.
+    """
     folder = Run(run)
     settings = folder.settings()
     if not folder.weights.is_file():
         raise FileNotFoundError(f"{folder.weights} does not exist: the run has not finished an epoch")
-    with torch.random.fork_rng(devices=[]):
-        model = create_model(settings["model"], len(settings["classes"]), channels=settings["channels"])
+    if not isinstance(model, nn.Module):
+        if model is None and is_import_path(settings["model"]):
+            raise ValueError(
+                f"{folder.folder} needs the code at {settings['model']!r}; "
+                "if you trust that, name it as --model (model= in Python)"
+            )
+        name, classes = model or settings["model"], len(settings["classes"])
+        with torch.random.fork_rng(devices=[]):
+            if is_import_path(name):
+                model = import_model(name, classes)
+            else:
+                model = create_model(name, classes, channels=settings["channels"])
     _read_into(model.state_dict(), folder.weights)
     return model.eval()

@@ -5,8 +5,10 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from fastaug.kernels.draws import Draws, derive_seed
+from fastaug.training.distributed import share_statistics
 from fastaug.training.graphs import Graphed, Tensors
 from fastaug.training.methods import Method
 from fastaug.training.precision import autocast
@@ -15,7 +17,8 @@ from fastaug.training.precision import autocast
 class TrainStep:
     """Calling it trains `model` on one batch, and returns the loss without waiting for it.
 
-    On a GPU it replays two graphs: the method's views, its attack included, and then the update.
+    On a GPU it replays two graphs: the method's views, its attack included, and then the update. With
+    `data_parallel` the update is not captured, so that DistributedDataParallel overlaps its all-reduce.
     """
 
     def __init__(
@@ -29,9 +32,13 @@ class TrainStep:
         seed: int = 0,
         graphs: bool = True,
         compile: bool = False,
+        data_parallel: bool = False,
     ) -> None:
         self._model, self._method, self._precision = model, method, precision
         self._network = cast(nn.Module, torch.compile(model, dynamic=False)) if compile else model
+        self._learner = self._network
+        if data_parallel:
+            self._learner = DistributedDataParallel(self._network, gradient_as_bucket_view=True)
         self._seed = derive_seed(seed, "method")
         self._device = device = next(model.parameters()).device
         self._lr = torch.zeros((), device=device)  # a graph would keep a Python number for good
@@ -45,8 +52,10 @@ class TrainStep:
             self._optimizer.state[weight]["momentum_buffer"] = self._velocities[name]
         self.scaler = torch.GradScaler(device.type, enabled=precision == "fp16")
         self.graphs = graphs and device.type == "cuda"
-        halves: list[Callable[..., Tensors]] = [self._prepare, self._update]
-        self._halves = [Graphed(half, device) for half in halves] if self.graphs else halves
+        self._halves: tuple[Callable[..., Tensors], ...] = (
+            Graphed(self._prepare, device) if self.graphs else self._prepare,
+            Graphed(self._update, device) if self.graphs and not data_parallel else self._update,
+        )
 
     def __call__(self, images: Tensor, labels: Tensor, ids: Tensor, lr: float) -> Tensor:
         """`ids` are the samples' ids from the loader, which decide what the method draws."""
@@ -68,8 +77,10 @@ class TrainStep:
     def _update(self, inputs: Tensor, targets: Tensor) -> Tensors:
         self._optimizer.zero_grad()
         with autocast(self._device, self._precision):
-            loss = self._method.loss(self._network, inputs, targets)
+            loss = self._method.loss(self._learner, inputs, targets)
         self.scaler.scale(loss).backward()
         self.scaler.step(self._optimizer)  # a fused optimiser skips an overflow on the device
         self.scaler.update()
+        if self._learner is not self._network:
+            share_statistics(self._model)
         return (loss.detach(),)

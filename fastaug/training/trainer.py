@@ -1,190 +1,156 @@
-"""The training loop, for any method."""
+"""The training loop, for any method and any number of ranks."""
 
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from fastaug.augment.seeding import rank_and_world_size
-from fastaug.kernels.backends import check_backend, default_backend
 from fastaug.kernels.draws import derive_seed
 from fastaug.pipelines.settings import resolve_device
+from fastaug.training import tensorboard
 from fastaug.training.config import TrainConfig
-from fastaug.training.data import evaluation_loader, has_held_out_split, open_data, training_loader
-from fastaug.training.evaluation import accuracy
-from fastaug.training.meter import Meter
-from fastaug.training.models import create_model
-from fastaug.training.precision import autocast, default_precision
+from fastaug.training.distributed import barrier, on_any_rank, process_group, summed, world_size
+from fastaug.training.frozen import frozen
+from fastaug.training.meter import Meter, Tally
+from fastaug.training.precision import autocast
 from fastaug.training.progress import progress, time_left
 from fastaug.training.runs import Run
-from fastaug.training.step import TrainStep
+from fastaug.training.setup import Setup, seed_torch
+from fastaug.training.stopping import Stopped, stop_requests
 
-_STEPS_WORTH_COMPILING = 5000  # compiling takes a minute or more
-_GPU_STEPS_BETWEEN_READINGS = 20  # a reading makes the host wait
-_STAND_IN_SAMPLES = 5000  # training images that measure accuracy where none are held out
 logger = logging.getLogger("fastaug")
 
 
 def train(config: TrainConfig) -> Path:
-    """Train, or go on from the last finished epoch of the same run. Returns the run folder."""
-    if rank_and_world_size()[1] > 1:
-        raise ValueError(
-            "fastaug train runs on one device; for several, use fa.AugRmixAT in your own DDP loop"
-        )
+    """Train, or go on from where the same run stopped. Returns the run folder."""
     config = config.resolved()
-    recipe = config.recipe()
-    digest = derive_seed(repr(recipe)) % 16**6
-    run = Run(config.out or f"runs/{config.method}-{config.model}-{digest:06x}")
-    run.check_free_for(recipe)  # before the data, which may be slow to load
-    trainer = _Trainer(config, run)
-    with run.writing(recipe | trainer.data_facts, trainer.execution), _tuned_for(trainer.device):
-        trainer.fit()
+    with process_group():
+        identity = config.identity() | {"ranks": world_size()}
+        digest = derive_seed(repr(identity)) % 16**6
+        run = Run(config.out or f"runs/{config.method}-{str(config.model).split(':')[-1]}-{digest:06x}")
+        run.check_free_for(identity)  # before the data, which may be slow to load
+        with _using(resolve_device(config.device)) as device:
+            setup = Setup(config, device)
+            with run.writing(identity | setup.data_facts, setup.execution), stop_requests() as stop_signal:
+                setup.announce()
+                logger.info("Run folder: %s", run.folder)
+                _Trainer(setup, run, stop_signal).fit()
+        barrier()  # the other ranks may want to read what the first has written
     return run.folder
 
 
 @contextmanager
-def _tuned_for(device: torch.device) -> Iterator[None]:
-    cudnn = torch.backends.cudnn.flags(enabled=True, benchmark=True)
-    with cudnn, torch.cuda.device(device if device.type == "cuda" else -1):
-        yield
-
-
-def _compiling_pays(device: torch.device, steps: int) -> bool:
-    """On a CPU it gains nothing, and below sm_80 its Triton kernels are unsupported."""
-    modern_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return modern_gpu and steps >= _STEPS_WORTH_COMPILING
+def _using(device: torch.device) -> Iterator[torch.device]:
+    gpus = [device.index] if device.type == "cuda" else []
+    with (
+        torch.cuda.device(gpus[0] if gpus else -1),
+        torch.random.fork_rng(gpus),
+        torch.backends.cudnn.flags(enabled=True, benchmark=True),
+    ):
+        yield device
 
 
 class _Trainer:
-    def __init__(self, config: TrainConfig, run: Run) -> None:
-        assert config.model is not None and config.epochs is not None
-        self._config, self._run, self._epochs = config, run, config.epochs
-        self.device = device = resolve_device(config.device)
-        self._open_data()
-        classes, channels = self._loader.classes, self._loader.image_shape[0]
-        self.data_facts = {"classes": classes, "channels": channels, "samples": self._loader.num_samples}
+    def __init__(self, setup: Setup, run: Run, stop_signal: Callable[[], int]) -> None:
+        self._setup, self._run, self._stop_signal = setup, run, stop_signal
+        self._metrics: list[dict[str, Any]] = []  # a line for each finished epoch
+        self._tally = Tally()  # of the epoch after those
+        self._images_per_step = setup.loader.batch_size * world_size()
 
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(derive_seed(config.seed, "weights"))
-            self._model = create_model(config.model, len(classes), channels=channels).to(device)
-        self._precision = default_precision(device) if config.precision == "auto" else config.precision
-        self._total_steps = self._epochs * len(self._loader)
-        pays = config.compile == "auto" and _compiling_pays(device, self._total_steps)
-        compile = pays or config.compile == "on"
-        self._step = TrainStep(
-            self._model,
-            config.create_method(len(classes)),
-            precision=self._precision,
-            momentum=config.momentum,
-            weight_decay=config.weight_decay,
-            seed=config.seed,
-            graphs=config.graphs,
-            compile=compile,
-        )
-        self.execution = {
-            "device": str(device),
-            "pipeline": self._loader.pipeline,
-            "backend": check_backend(config.backend) or default_backend(device),
-            "precision": self._precision,
-            "graphs": self._step.graphs,
-            "compile": compile,
-        }
-
-    def _open_data(self) -> None:
-        config = self._config
-        source = open_data(config.data)
-        if len(source.classes) < 2:
-            raise ValueError(
-                f"{source.name} has one class, and a classifier needs a folder for each of several"
-            )
-        common: dict[str, Any] = {"size": config.size, "device": self.device, "pipeline": config.pipeline}
-        self._loader = training_loader(
-            source,
-            batch_size=min(config.batch_size, len(source), config.limit or len(source)),
-            flip=config.flip,
-            backend=config.backend,
-            limit=config.limit,
-            seed=config.seed,
-            **common,
-        )
-        self._held_out = has_held_out_split(config.data)
-        self._validation = evaluation_loader(
-            open_data(config.data, "test", source.classes) if self._held_out else source,
-            batch_size=config.batch_size,
-            limit=config.limit or (None if self._held_out else _STAND_IN_SAMPLES),
-            **common,
-        )
+    @property
+    def _steps_done(self) -> int:
+        return len(self._metrics) * len(self._setup.loader) + self._tally.steps
 
     def fit(self) -> None:
-        self._announce()
-        metrics = self._resume() if self._run.checkpoint.exists() else []
-        for epoch in range(len(metrics), self._epochs):
-            loss, images_per_s, data_wait = self._train_epoch(epoch)
-            with autocast(self.device, self._precision):
-                correct = accuracy(self._model, self._validation)
-            line = {"epoch": epoch + 1, "loss": loss, "accuracy": correct}
-            metrics.append(line | {"images_per_s": images_per_s, "data_wait": data_wait})
-            self._save(metrics)
-            kind = "accuracy" if self._held_out else "training accuracy"
-            status = self._status(loss, images_per_s, data_wait, (epoch + 1) * len(self._loader))
-            logger.info("Epoch %d/%d: %s %.1f%%, %s", epoch + 1, self._epochs, kind, 100 * correct, status)
+        setup = self._setup
+        if self._run.checkpoint.exists():
+            self._resume()
+        if on_any_rank(int(summed(torch.tensor(self._steps_done))) != self._steps_done * world_size()):
+            raise ValueError(
+                f"the ranks see different checkpoints; {self._run.folder} must be shared by them"
+            )
+        while (epoch := len(self._metrics) + 1) <= setup.epochs:
+            if self._tally.steps < len(setup.loader):
+                self._train_epoch(epoch)
+            self._tally = self._tally.over_ranks()
+            self._check_finite(epoch)
+            accuracy = self._validate() if self._tally.steps == len(setup.loader) else math.nan
+            if on_any_rank(self._stop_signal() != 0):
+                self._save_checkpoint()
+                message = f"stopped after step {self._tally.steps} of epoch {epoch}; the same command resumes"
+                raise Stopped(message, self._stop_signal() or signal.SIGTERM)
+            self._finish_epoch(epoch, accuracy)
 
-    def _announce(self) -> None:
-        config, loader, how = self._config, self._loader, self.execution
-        _, height, width = loader.image_shape
-        logger.info(
-            f"Training {config.model} with {config.method} on {config.data or 'synthetic data'}: "
-            f"{loader.num_samples:,} images of {height}x{width} in {len(loader.classes)} classes"
-        )
-        extras = ", CUDA graphs" * self._step.graphs + ", torch.compile" * bool(how["compile"])
-        logger.info(
-            f"On {how['device']} in {how['precision']}, with the {how['backend']} back end "
-            f"and the {how['pipeline']} pipeline{extras}"
-        )
-        logger.info(f"Run folder: {self._run.folder}")
+    def _train_epoch(self, epoch: int) -> None:
+        """To the end of the epoch, or until some rank is asked to stop or has a loss that is not finite."""
+        setup, loader, tally = self._setup, self._setup.loader, self._tally
+        place = {"epoch": epoch - 1, "position": tally.steps * self._images_per_step}
+        loader.load_state_dict(loader.state_dict() | place)
+        meter, rank = Meter(tally, setup.device), rank_and_world_size()[0]
+        title = f"Epoch {epoch}/{setup.epochs}"
+        with progress(title, len(loader)) as show, closing(loader.with_draws()) as batches:
+            for images, labels, draws in meter.timing(batches):
+                seed_torch(derive_seed(setup.config.seed, rank, self._steps_done), setup.device)
+                lr = setup.config.lr * (1 + math.cos(math.pi * self._steps_done / setup.total_steps)) / 2
+                if meter.add(setup.step(images, labels, draws.ids, lr)):
+                    meter.read()
+                    show(tally.steps, self._status(**tally.figures(self._images_per_step)))
+                if on_any_rank(self._stop_signal() != 0 or not math.isfinite(tally.loss)):
+                    break
+        meter.read()
 
-    def _resume(self) -> list[dict[str, Any]]:
-        notes = self._run.load_checkpoint(self._step.state())
+    def _check_finite(self, epoch: int) -> None:
+        weights = torch.stack([tensor.isfinite().all() for tensor in self._setup.model.parameters()])
+        if not math.isfinite(self._tally.loss) or not weights.all():
+            raise ValueError(
+                f"the loss or a weight is not finite in epoch {epoch}, which was not saved; try a lower --lr"
+            )
+
+    def _validate(self) -> float:
+        """Clean accuracy. A request to stop cuts it short."""
+        setup = self._setup
+        correct = torch.zeros((), dtype=torch.int64, device=setup.device)
+        with frozen(setup.model), torch.no_grad(), autocast(setup.device, setup.precision):
+            for images, labels in takewhile(lambda _: not self._stop_signal(), setup.validation):
+                correct += (setup.model(images).argmax(1) == labels).sum()
+        return int(summed(correct.cpu())) / setup.validation.num_samples
+
+    def _finish_epoch(self, epoch: int, accuracy: float) -> None:
+        setup, figures = self._setup, self._tally.figures(self._images_per_step)
+        self._metrics.append({"epoch": epoch, "loss": figures["loss"], "accuracy": accuracy, **figures})
+        self._tally = Tally()
+        self._run.discard_evaluation()
+        self._save_checkpoint()
+        self._run.save_results(setup.model, self._metrics)
+        if setup.config.tensorboard:
+            tensorboard.log_epoch(self._run.folder / "tensorboard", self._metrics[-1])
+        kind = "accuracy" if setup.held_out else "training accuracy"
+        logger.info(f"Epoch {epoch}/{setup.epochs}: {kind} {accuracy:.1%}, {self._status(**figures)}")
+
+    def _save_checkpoint(self) -> None:
+        step = self._setup.step
+        notes = {"metrics": self._metrics, "tally": asdict(self._tally), "scaler": step.scaler.state_dict()}
+        self._run.save_checkpoint(step.state(), notes)
+        barrier()  # a rank that left early would have torchrun end the one that is writing
+
+    def _resume(self) -> None:
+        setup = self._setup
+        notes = self._run.load_checkpoint(setup.step.state())
+        self._metrics, self._tally = notes["metrics"], Tally(**notes["tally"])
         if notes["scaler"]:
-            self._step.scaler.load_state_dict(notes["scaler"])
-        self._run.save_results(self._model, notes["metrics"])  # a crash may have come between the two
-        logger.info("%d of %d epochs are already done", len(notes["metrics"]), self._epochs)
-        return notes["metrics"]
+            setup.step.scaler.load_state_dict(notes["scaler"])
+        if not self._tally.steps:  # a crash may have come between the checkpoint and these
+            self._run.save_results(setup.model, self._metrics)
+        logger.info(f"Resuming: {self._steps_done:,} of {setup.total_steps:,} steps are done")
 
-    def _save(self, metrics: list[dict[str, Any]]) -> None:
-        state = self._step.state()
-        if not torch.stack([tensor.isfinite().all() for tensor in state.values()]).all():
-            raise self._diverged("a weight", len(metrics))
-        self._run.evaluation.unlink(missing_ok=True)  # it was of the earlier weights
-        self._run.save_checkpoint(state, {"metrics": metrics, "scaler": self._step.scaler.state_dict()})
-        self._run.save_results(self._model, metrics)
-
-    def _diverged(self, what: str, epoch: int) -> ValueError:
-        return ValueError(f"{what} is not finite in epoch {epoch}, which was not saved; try a lower --lr")
-
-    def _train_epoch(self, epoch: int) -> tuple[float, float, float]:
-        """The mean loss, images per second, and the share of time spent waiting for data."""
-        loader, meter = self._loader, Meter(self.device)
-        loader.set_epoch(epoch)
-        steps, earlier = len(loader), epoch * len(loader)
-        interval = _GPU_STEPS_BETWEEN_READINGS if self.device.type == "cuda" else 1
-        total = torch.zeros((), device=self.device)
-        with progress(f"Epoch {epoch + 1}/{self._epochs}", steps) as show:
-            for done, (images, labels, draws) in enumerate(meter.timing(loader.with_draws()), 1):
-                lr = self._config.lr * (1 + math.cos(math.pi * (earlier + done - 1) / self._total_steps)) / 2
-                total += self._step(images, labels, draws.ids, lr)
-                if done % interval == 0 or done == steps:
-                    elapsed, data_wait = meter.read()
-                    figures = total.item() / done, done * loader.batch_size / elapsed, data_wait
-                    if not math.isfinite(figures[0]):
-                        raise self._diverged("the loss", epoch + 1)
-                    show(done, self._status(*figures, earlier + done))
-        return figures
-
-    def _status(self, loss: float, images_per_s: float, data_wait: float, steps_done: int) -> str:
-        left = time_left((self._total_steps - steps_done) * self._loader.batch_size / images_per_s)
+    def _status(self, loss: float, images_per_s: float, data_wait: float) -> str:
+        left = time_left((self._setup.total_steps - self._steps_done) * self._images_per_step / images_per_s)
         return f"loss {loss:.3f}, {images_per_s:,.0f} images/s, {data_wait:.0%} waiting for data, {left}"

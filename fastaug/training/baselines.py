@@ -1,0 +1,144 @@
+"""The methods that the AugRmixAT paper compares with."""
+
+import torch
+from torch import Tensor, nn
+
+from fastaug.augment import checks
+from fastaug.augment.augmix import AugMix
+from fastaug.augment.mixers import Mixer, Mixup
+from fastaug.kernels.draws import Draws
+from fastaug.training.attacks import PGD
+from fastaug.training.distributed import without_ddp
+from fastaug.training.losses import cross_entropy, js_divergence, kl_divergence, soft_cross_entropy
+from fastaug.training.methods import Method
+
+
+def _halves_apart(model: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits of two batches, each with its own BN statistics.
+
+    Only the first goes through DistributedDataParallel, whose next pass would overwrite buffers that the
+    first one's backward needs. Its hooks still see the gradients of both.
+    """
+    first, second = inputs.chunk(2)
+    return model(first), without_ddp(model)(second)
+
+
+class Standard(Method):
+    """Cross-entropy on the images as they are."""
+
+    def __init__(self, *, seed: int | None = None) -> None:
+        super().__init__(seed)
+
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
+        return images, labels
+
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        return cross_entropy(model(inputs), targets)
+
+
+class Mixed(Method):
+    """Soft cross-entropy on what a mixer makes of the batch."""
+
+    def __init__(self, mixer: Mixer, *, seed: int | None = None) -> None:
+        super().__init__(seed)
+        self.mixer = mixer
+
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
+        return self.mixer(images, labels, draws=draws)
+
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        return soft_cross_entropy(model(inputs), targets)
+
+
+class AugMixJSD(Method):
+    """Cross-entropy, plus `weight` times the JS divergence of the clean and two AugMix views."""
+
+    def __init__(self, weight: float = 12.0, *, seed: int | None = None, backend: str | None = None) -> None:
+        super().__init__(seed)
+        self.weight = checks.number("weight", weight, low=0)
+        self.augment = AugMix(backend=backend)
+
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
+        views = [self.augment(images, draws=draws.child(name)) for name in ("first", "second")]
+        return torch.cat([images, *views]), labels
+
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        logits = model(inputs).chunk(3)
+        return cross_entropy(logits[0], targets) + self.weight * js_divergence(*logits)
+
+
+class PGDAT(Standard):
+    """Cross-entropy on adversarial images alone (Madry et al., 2018)."""
+
+    def __init__(
+        self, *, eps: float = 0.031, step_size: float = 0.007, steps: int = 10, seed: int | None = None
+    ) -> None:
+        super().__init__(seed=seed)
+        self.attack = PGD(eps, step_size, steps, "ce")
+
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
+        return self.attack(model, images, labels, draws=draws).to(images.dtype), labels
+
+
+class TRADES(Method):
+    """Cross-entropy, plus `beta` times KL(clean || adversarial) (Zhang et al., 2019)."""
+
+    def __init__(
+        self,
+        beta: float = 6.0,
+        *,
+        eps: float = 0.031,
+        step_size: float = 0.007,
+        steps: int = 10,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(seed)
+        self.beta = checks.number("beta", beta, low=0)
+        self.attack = PGD(eps, step_size, steps, "kl")
+
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
+        return torch.cat([images, self.attack(model, images, draws=draws).to(images.dtype)]), labels
+
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        clean, adversarial = _halves_apart(model, inputs)
+        return cross_entropy(clean, targets) + self.beta * kl_divergence(clean, adversarial)
+
+
+class IAT(Method):
+    """The mean of Mixup's loss on the clean and on the adversarial batch, mixed apart (Lamb et al., 2019)."""
+
+    def __init__(
+        self,
+        num_classes: int,
+        alpha: float = 1.0,
+        *,
+        eps: float = 0.031,
+        step_size: float = 0.007,
+        steps: int = 10,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(seed)
+        self.attack = PGD(eps, step_size, steps, "ce")
+        self.mixer = Mixup(num_classes, alpha, backend=backend)
+
+    def prepare(
+        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
+    ) -> tuple[Tensor, Tensor]:
+        adversarial = self.attack(model, images, labels, draws=draws).to(images.dtype)
+        clean, clean_targets = self.mixer(images, labels, draws=draws.child("clean"))
+        adversarial, adversarial_targets = self.mixer(adversarial, labels, draws=draws.child("adversarial"))
+        return torch.cat([clean, adversarial]), torch.cat([clean_targets, adversarial_targets])
+
+    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
+        return soft_cross_entropy(torch.cat(_halves_apart(model, inputs)), targets)
