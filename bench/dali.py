@@ -35,7 +35,7 @@ def _linked(paths: list[str], root: Path, setting: Setting) -> Path:
 
 
 def _bare(root: Path, device: torch.device, resized_crop: bool) -> Work:
-    """The operators of DALI's ImageNet example, and the copy to torch that its iterator makes."""
+    """The operators of DALI's ImageNet example, with results handed to torch uncopied, as by its iterator."""
     from nvidia.dali import Pipeline, fn
     from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
 
@@ -56,7 +56,7 @@ def _bare(root: Path, device: torch.device, resized_crop: bool) -> Work:
                 pipeline.schedule_run()
             if step >= _AHEAD:
                 for output in pipeline.outputs():
-                    to_torch_tensor(output.as_tensor(), copy=True)
+                    to_torch_tensor(output.as_tensor(), copy=False)
         return batches * _BATCH
 
     return epoch
@@ -94,4 +94,5 @@ def rows(setting: Setting) -> Iterator[Row]:
         name = f"dali pipeline: decode and resized crop to {_SIZE}"
         yield _row(name, root, fa.RandomResizedCrop(_SIZE), setting, 1.0)
         crop = fa.RandomResizedCrop(_SIZE, backend="dali")
-        yield _row(f'{name}, backend="dali"', root, crop, setting, _WRAPPER)
+        # Not the same work: DALI's own resize is off Pillow's along the edges, and this one is not.
+        yield _row(f'{name}, backend="dali"', root, crop, setting, None)

@@ -13,10 +13,10 @@ try:
     from nvidia.dali import fn
 except ModuleNotFoundError as error:
     raise ImportError(
-        'the dali backend needs nvidia.dali; in a clone of fastaug, run: pip install ".[dali]"'
+        'the dali backend needs nvidia.dali; run: pip install "nvidia-dali-cuda120>=2.4"'
     ) from error
 
-from fastaug.kernels.dali_graph import Graph, Node, Scope, Shelf, copy_out
+from fastaug.kernels.dali_graph import Graph, Node, Scope, Shelf, to_torch
 from fastaug.kernels.dali_stages import AnyPlan, Images, apply, structure
 from fastaug.kernels.plan import MixPlan, moved
 
@@ -51,7 +51,7 @@ def execute(plan: AnyPlan, images: Tensor, index: Tensor | None, out: Tensor) ->
         torch.cuda.device_of(pixels),
     ):
         graph.submit(feed)
-        copy_out(graph.collect(), out)
+        out.copy_(to_torch(graph.collect(), out.device))
 
 
 frame = execute

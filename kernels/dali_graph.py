@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 from nvidia.dali import Pipeline, fn, types
-from nvidia.dali.plugin.pytorch.torch_utils import feed_ndarray
+from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
 from torch import Tensor
 
 Node = Any  # DALI's DataNode: a batch that the graph will compute
@@ -72,10 +72,6 @@ class Scope(Generic[Feed]):
         return node if self.predicate is None else fn._conditional.split(node, predicate=self.predicate)[0]
 
 
-def _stream(device: torch.device) -> torch.cuda.Stream | None:
-    return torch.cuda.current_stream(device) if device.type == "cuda" else None
-
-
 class Graph(Generic[Feed]):
     """A DALI pipeline with one output. Batches come out in the order that they were submitted."""
 
@@ -111,20 +107,17 @@ class Graph(Generic[Feed]):
     def collect(self) -> Any:
         """The oldest batch. On a GPU it is ready for torch's current stream."""
         self.broken = True
-        (batch,) = self.pipeline.outputs(_stream(self._device))
+        stream = torch.cuda.current_stream(self._device) if self._device.type == "cuda" else None
+        (batch,) = self.pipeline.outputs(stream)
         self.pending, self.broken = self.pending - 1, False
         return batch
 
 
-def copy_out(batch: Any, out: Tensor) -> None:
-    """Copy a batch of (H, W, C) images into (N, C, H, W) `out`, of any dtype and layout."""
-    dtype = torch.uint8 if batch.dtype == types.UINT8 else torch.float32
-    target = out.permute(0, 2, 3, 1)
-    direct = out.dtype == dtype and target.is_contiguous()
-    copy = target if direct else torch.empty(target.shape, dtype=dtype, device=out.device)
-    feed_ndarray(batch.as_tensor(), copy, _stream(out.device))
-    if not direct:
-        target.copy_(copy)
+def to_torch(batch: Any, device: torch.device) -> Tensor:
+    """(H, W, C) images as a channels-last (N, C, H, W) tensor that DALI will not write to again."""
+    # When torch frees GPU memory that it shares with DALI, a thread of DALI's synchronises the whole
+    # device, which would abort the capture of a CUDA graph.
+    return to_torch_tensor(batch.as_tensor(), copy=device.type == "cuda").permute(0, 3, 1, 2)
 
 
 class Shelf:

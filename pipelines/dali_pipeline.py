@@ -19,7 +19,7 @@ from torch import Tensor
 from fastaug.augment.mixers import Mixer
 from fastaug.augment.transform import Transform
 from fastaug.kernels import backends
-from fastaug.kernels.dali_graph import Graph, Node, Scope, Shelf, copy_out
+from fastaug.kernels.dali_graph import Graph, Node, Scope, Shelf, to_torch
 from fastaug.kernels.dali_stages import Images, apply, frame_window, window_arguments
 from fastaug.kernels.numba_resize import resize_image
 from fastaug.kernels.plan import FramePlan, MixPlan, Plan
@@ -181,18 +181,13 @@ class DaliPipeline:
 
         def groups() -> Iterator[tuple[tuple[Feed, Tensor], list[Callable[[], None]]]]:
             for feed, result in results:
-                size, dtype = (feed.passes[-1][0].size, job.dtype) if feed.passes else (job.size, torch.uint8)
-                count = len(feed.samples)
-                pixels = torch.empty((count, *size, job.source.channels), dtype=dtype, device=job.device)
-                images, tasks = pixels.permute(0, 3, 1, 2), []
-                if self._frames or feed.frame is None:
-                    copy_out(result, images)
+                if self._frames:
+                    yield (feed, to_torch(result, job.device)), []
                 else:
-                    parts = _parts(count, job.threads)
-                    tasks = [
-                        partial(_frame_on_host, feed.frame, result, part, pixels.numpy()) for part in parts
-                    ]
-                yield (feed, images), tasks
+                    pixels = np.empty((len(feed.samples), *job.size, job.source.channels), np.uint8)
+                    parts = _parts(len(pixels), job.threads)
+                    tasks = [partial(_frame_on_host, _frame(feed), result, part, pixels) for part in parts]
+                    yield (feed, torch.from_numpy(pixels).permute(0, 3, 1, 2)), [*tasks]
 
         with closing(run_ahead(groups(), job.threads, 0 if self._frames else min(job.prefetch, 1))) as done:
             yield from (batch for batch, _ in done)
@@ -203,6 +198,8 @@ class DaliPipeline:
             for feed, images in tensors:
                 labels, draws = job.labels(feed.request), feed.request.draws
                 if feed.mix is not None and isinstance(job.mixer, Mixer):
-                    yield images, job.mixer.targets(labels, feed.mix, job.device)
+                    yield images.to(job.dtype), job.mixer.targets(labels, feed.mix, job.device)
+                elif self._transforms or (job.transform is None and job.dtype == torch.uint8):
+                    yield job.mix(images.to(job.dtype), labels, draws)
                 else:
-                    yield (job.mix if self._transforms else job.finish)(images, labels, draws)
+                    yield job.finish(images, labels, draws)
