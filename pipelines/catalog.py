@@ -229,7 +229,7 @@ def open_source(source: Any, split: str | None = None, classes: Sequence[str] | 
             raise TypeError(f"classes must be a list of names, not {classes!r}")
         classes = [str(name) for name in classes]
     found = _find(source)
-    if _is_path(source) and WHOLE in found and split_within(Path(source).stem) in HELD_OUT:
+    if _is_path(source) and WHOLE in found and split_named(Path(source).stem) in HELD_OUT:
         split = None if split_named(str(split)) in HELD_OUT else split  # the path has already chosen it
     chosen = choose(split, found, str(source) if _is_path(source) else f"the {type(source).__name__}")
     opened = found[chosen].open()

@@ -41,7 +41,8 @@ def require(pipeline: str) -> None:
         raise ImportError(f"the {pipeline} pipeline needs {module}; install it with: {command}")
 
 
-def _pick(job: Job) -> tuple[str, str]:
+def pick(job: Job) -> tuple[str, str]:
+    """The best pipeline for `job`, and why."""
     if not job.source.repeatable:
         return "stream", "a Dataset may give new pixels at every read"
     needed, room = resident_bytes(job), min(free_memory(job) * _RESIDENT_SHARE, _RESIDENT_BYTES)
@@ -55,7 +56,7 @@ def _pick(job: Job) -> tuple[str, str]:
 def build(name: str, job: Job) -> tuple[str, Pipeline]:
     """The pipeline called `name`, or the best for `job` if that is "auto", and its name."""
     if name == "auto":
-        name, reason = _pick(job)
+        name, reason = pick(job)
         logger.info("Using the %s pipeline for %s: %s", name, job.source.name, reason)
     module, builder = _MODULES[name]
     return name, getattr(importlib.import_module(f"fastaug.pipelines.{module}"), builder)(job)

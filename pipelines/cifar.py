@@ -4,7 +4,6 @@ import io
 import logging
 import pickle
 import re
-import tarfile
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -16,6 +15,7 @@ from fastaug.pipelines.arrays import ArraySource
 from fastaug.pipelines.decoding import naming
 from fastaug.pipelines.folders import is_image
 from fastaug.pipelines.splitting import TRAIN, Split
+from fastaug.pipelines.tars import files_in
 
 FOLDERS = ("cifar-10-batches-py", "cifar-10-batches-bin", "cifar-100-python", "cifar-100-binary")
 MAX_ARCHIVE_BYTES = 1 << 30  # unpacked; CIFAR has 186 MB
@@ -133,17 +133,15 @@ def in_folder(folder: Path, files: Collection[str]) -> dict[str, Split]:
 def in_archive(path: Path) -> dict[str, Split]:
     """The splits in a tar file; none if it is not CIFAR. Nothing is written to disk."""
     files, total = {}, 0
-    with naming(str(path)), tarfile.open(path) as archive:
-        for member in archive:
+    with naming(str(path)), open(path, "rb") as file:
+        for member, stream in files_in(file):
             name = PurePosixPath(member.name).name
             total += member.size
             if is_image(name) and not files:
                 return {}
             if total > MAX_ARCHIVE_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_ARCHIVE_BYTES >> 30} GiB, so it is not CIFAR")
-            wanted = name in _NAMES or any(pattern.fullmatch(name) for pattern in _BATCHES.values())
-            if wanted and member.isfile() and (file := archive.extractfile(member)):
-                files[name] = file.read()
-        while archive.fileobj.read(1 << 20):  # type: ignore[union-attr]
-            pass  # gzip checks its sum at the very end
+            if name in _NAMES or any(pattern.fullmatch(name) for pattern in _BATCHES.values()):
+                stream.seek(member.offset_data)
+                files[name] = stream.read(member.size)
     return _splits(path, files, files.__getitem__)

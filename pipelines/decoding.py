@@ -1,6 +1,9 @@
 """From an image file's bytes to the picture that a viewer shows."""
 
 import io
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -20,6 +23,13 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _TURNED = range(2, 9)  # EXIF orientations
 _SIDEWAYS = range(5, 9)
+_CAUSES = {
+    UnidentifiedImageError: "it is not an image in a known format",
+    Image.DecompressionBombError: f"it is past the limit of {MAX_PIXELS:,} pixels",
+    **dict.fromkeys(
+        (EOFError, tarfile.ReadError, zipfile.BadZipFile, zlib.error), "it is truncated or damaged"
+    ),
+}
 
 
 def check_size(height: int, width: int) -> None:
@@ -33,10 +43,7 @@ def check_length(length: int, name: Callable[[], str]) -> None:
 
 
 def _explained(error: Exception, name: str) -> ValueError:
-    cause = {
-        UnidentifiedImageError: "it is not an image in a known format",
-        Image.DecompressionBombError: f"it is past the limit of {MAX_PIXELS:,} pixels",
-    }.get(type(error), error)
+    cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), error)
     return ValueError(f"cannot read {name}: {cause}")
 
 

@@ -23,7 +23,12 @@ _Arrays = Mapping[str, Callable[[], np.ndarray]]  # by name, each loaded when it
 
 def _load_npy(path: Path) -> np.ndarray:
     with naming(str(path)):
-        return npy.open_memmap(path, mode="r")
+        try:
+            return npy.open_memmap(path, mode="r")
+        except ValueError as error:
+            if "mmap length" in str(error):
+                raise EOFError from error
+            raise
 
 
 def _load_member(path: Path, name: str) -> np.ndarray:

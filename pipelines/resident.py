@@ -91,8 +91,8 @@ class ResidentPipeline:
     def __init__(self, job: Job) -> None:
         if (needed := resident_bytes(job)) > (free := free_memory(job)):
             raise ValueError(
-                f"{job.source.name} takes {needed / 2**20:,.0f} MiB decoded, but only {free / 2**20:,.0f} MiB "
-                "are free; use the stream pipeline"
+                f"{job.source.name} takes {needed / 2**20:,.0f} MiB decoded, but only "
+                f"{free / 2**20:,.0f} MiB are free; use the stream pipeline"
             )
         self.job = job
         self._data: Tensor | StreamPipeline

@@ -2,28 +2,19 @@
 
 import json
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from fastaug.pipelines.decoding import naming
-from fastaug.pipelines.folders import is_clutter, is_image
+from fastaug.pipelines.decoding import check_length, naming
+from fastaug.pipelines.folders import is_image
 from fastaug.pipelines.progress import progress
 from fastaug.pipelines.source import Source, class_ids
+from fastaug.pipelines.tars import files_in
 
-_Sample = tuple[
-    int, int, int, int | str
-]  # where its header and its image start, the image's length, its label
-
-
-def _members(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    while member := archive.next():
-        archive.members.clear()  # type: ignore[attr-defined]  # or it keeps them all
-        if member.isfile() and not any(
-            is_clutter(part) for part in member.name.split("/") if part.strip(".")
-        ):
-            yield member
+_MAX_LABEL_BYTES = 1 << 20
 
 
 def _key(member: tarfile.TarInfo) -> str:
@@ -31,22 +22,29 @@ def _key(member: tarfile.TarInfo) -> str:
     return folder + slash + name.partition(".")[0]
 
 
-def _label(text: bytes, name: str) -> int | str:
-    if name.lower().endswith(".json"):
-        label = json.loads(text).get("label")
-    else:
-        label = text.decode("utf-8-sig").strip()
-        label = int(label) if label.lstrip("-").isdigit() else label
+def _label(data: bytes, name: str) -> int | str:
+    try:
+        text = data.decode("utf-8-sig").strip()
+        if name.lower().endswith(".json"):
+            label = json.loads(text)["label"]
+        else:
+            label = int(text) if text.lstrip("-").isdigit() else text
+    except (ValueError, KeyError, TypeError):
+        label = None
     if not isinstance(label, int | str) or label == "":
         raise ValueError(f"{name} holds no label")
     return label
 
 
-def _index(path: Path) -> list[_Sample]:
+@lru_cache(maxsize=4096)  # a held-out split takes its class map from the training shards
+def _index(path: Path, version: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """For each sample: where its header and its image start and the image's length; and its label."""
     images: dict[str, tarfile.TarInfo] = {}
     labels: dict[str, dict[str, tarfile.TarInfo]] = {}
-    with naming(str(path)), open(path, "rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
-        for member in _members(archive):
+    with naming(str(path)), open(path, "rb") as file:
+        for member, stream in files_in(file):
+            if stream is not file:
+                raise ValueError("it is compressed; unpack it first")
             key, suffix = _key(member), member.name.rpartition(".")[2].lower()
             if is_image(member.name):
                 if key in images:
@@ -54,11 +52,9 @@ def _index(path: Path) -> list[_Sample]:
                 images[key] = member
             elif suffix in ("cls", "json"):
                 labels.setdefault(key, {})[suffix] = member
-        # tarfile takes a cut or damaged header for the end, which a whole archive marks with zeros.
-        file.seek(archive.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-            raise ValueError("it is truncated or damaged")
-        samples = []
+        if not images:
+            raise ValueError("it holds no images")
+        found = []
         for key, image in images.items():
             if key not in labels:
                 raise ValueError(
@@ -66,12 +62,9 @@ def _index(path: Path) -> list[_Sample]:
                 )
             member = labels[key].get("cls") or labels[key]["json"]
             file.seek(member.offset_data)
-            samples.append(
-                (image.offset, image.offset_data, image.size, _label(file.read(member.size), member.name))
-            )
-        if not samples:
-            raise ValueError("it holds no images")
-        return samples
+            found.append(_label(file.read(min(member.size, _MAX_LABEL_BYTES)), member.name))
+    places = [(image.offset, image.offset_data, image.size) for image in images.values()]
+    return np.array(places, np.int64), np.array(found)
 
 
 class ShardSource(Source):
@@ -83,15 +76,17 @@ class ShardSource(Source):
         super().__init__(str(paths[0]) + (f" and {len(paths) - 1} more shards" if len(paths) > 1 else ""))
         self._paths = [path.absolute() for path in paths]
         places, labels = [], []
-        for shard, path in enumerate(progress(paths, "Indexing shards")):
-            samples = _index(path)
-            places.append(np.array([(shard, *sample[:3]) for sample in samples], np.int64))
-            labels += [sample[3] for sample in samples]
+        for shard, path in enumerate(progress(self._paths, "Indexing shards")):
+            status = path.stat()
+            within, its_labels = _index(path, (status.st_size, status.st_mtime_ns))
+            places.append(np.insert(within, 0, shard, axis=1))
+            labels.append(its_labels)
         self._places = np.concatenate(places)
-        self.labels, self.names = class_ids(labels, self.name)
+        self.labels, self.names = class_ids(np.concatenate(labels), self.name)
 
     def read(self, index: int) -> bytes:
         shard, _, start, length = self._places[index].tolist()
+        check_length(length, lambda: self.describe(index))
         with open(self._paths[shard], "rb", buffering=0) as file:
             file.seek(start)
             return file.read(length)

@@ -1,6 +1,5 @@
 """Draws and labels, on every pipeline."""
 
-import multiprocessing
 import random
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 import torch
 
 import fastaug as fa
-from tests.pipelines import ranks
+from tests.pipelines.processes import context, one_of_two_ranks
 from tests.pipelines.samples import assert_same, augmentation, encoded, everything, noise, write, write_tar
 
 
@@ -68,10 +67,10 @@ def test_an_explicit_seed_leaves_the_global_generators_alone(load, readable, num
 
 
 def test_two_real_ranks_split_what_one_process_would_give(load, readable, numbered, tmp_path):
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["fastaug"])
     arguments = readable(numbered(23))
-    processes = [context.Process(target=ranks.run, args=(rank, arguments, tmp_path)) for rank in range(2)]
+    processes = [
+        context().Process(target=one_of_two_ranks, args=(rank, arguments, tmp_path)) for rank in range(2)
+    ]
     for process in processes:
         process.start()
     try:

@@ -1,7 +1,9 @@
-"""What each process of a two-rank job runs."""
+"""What tests run in other processes."""
 
+import multiprocessing
 import os
 
+import psutil
 import torch
 import torch.distributed as dist
 
@@ -9,7 +11,22 @@ import fastaug as fa
 from tests.pipelines.samples import augmentation, order
 
 
-def run(rank, arguments, folder):
+def context():
+    """Fresh processes that share one import of torch."""
+    forking = multiprocessing.get_context("forkserver")
+    forking.set_forkserver_preload(["fastaug"])
+    return forking
+
+
+def peak_mebibytes(source, pipeline):
+    crop = fa.RandomResizedCrop(64)
+    loader = fa.Loader(
+        source, 16, transform=crop, shuffle=True, pipeline=pipeline, num_workers=2, device="cpu"
+    )
+    return max(psutil.Process().memory_info().rss for _ in loader) >> 20
+
+
+def one_of_two_ranks(rank, arguments, folder):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     torch.manual_seed(rank)  # as many training scripts do
