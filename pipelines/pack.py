@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from fastaug.augment import checks
 from fastaug.files import replacing
 from fastaug.pipelines import beton
 from fastaug.pipelines.catalog import every_split, open_source
-from fastaug.pipelines.decoding import decode, naming
+from fastaug.pipelines.decoding import Picture
 from fastaug.pipelines.progress import progress
 from fastaug.pipelines.reading import run_ahead
 from fastaug.pipelines.settings import default_threads
@@ -29,7 +29,7 @@ _FIELDS = {b"image": beton.IMAGE, b"label": beton.INTEGER}
 _PAGE = 8 << 20  # FFCV's default
 _MAX_SIDE = 65_500  # JPEG's limit, just under that of the format's own 16 bits
 _SMALL = 64 * 64  # pixels; up to here, raw takes little room and saves most of the reading time
-_PER_TASK = 16
+_PER_TASK = 4  # few, because a raw photograph may take 100 MB while it waits to be written
 
 
 @dataclass
@@ -49,12 +49,6 @@ class _Sample:
     payload: bytes
 
 
-def _is_plain(jpeg: bytes) -> bool:
-    """Whether FFCV, which knows neither CMYK nor EXIF, would show this JPEG as a viewer does."""
-    image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
-    return image.mode in ("RGB", "L") and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
-
-
 @dataclass(frozen=True)
 class _Encoder:
     encoding: str
@@ -70,25 +64,27 @@ class _Encoder:
         size = max(round(width * scale), 1), max(round(height * scale), 1)
         return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
 
+    def _as_jpeg(self, pixels: np.ndarray) -> bytes:
+        file = io.BytesIO()
+        Image.fromarray(pixels).save(file, "JPEG", quality=self.quality)
+        return file.getvalue()
+
     def _encode(self, source: Source, index: int) -> _Sample:
-        stored, name = source.read(index), source.describe(index)
-        whole = decode(stored, name) if isinstance(stored, bytes) else stored
+        stored = source.read(index)
+        picture = Picture(stored, partial(source.describe, index))
+        whole = picture.pixels()  # also where the file is kept, so that damage shows now
         pixels = self._shrunk(whole if whole.shape[2] == 3 else whole.repeat(3, axis=2))
         height, width, _ = pixels.shape
         if max(height, width) > _MAX_SIDE:
+            name = source.describe(index)
             raise ValueError(f"{name} is {height}x{width}, but a packed side is at most {_MAX_SIDE:,} pixels")
-        jpeg = stored if isinstance(stored, bytes) and stored.startswith(b"\xff\xd8") else None
-        if self.encoding == "raw" or (self.encoding == "auto" and (not jpeg or height * width <= _SMALL)):
+        # FFCV knows neither CMYK nor EXIF, so only a plain JPEG can go in as it is.
+        kept = picture.plain_jpeg if pixels is whole else None
+        shrunk_jpeg = pixels is not whole and isinstance(stored, bytes) and stored.startswith(b"\xff\xd8")
+        suits_jpeg = (kept or shrunk_jpeg) and height * width > _SMALL
+        if self.encoding == "raw" or (self.encoding == "auto" and not suits_jpeg):
             return _Sample(beton.RAW, height, width, pixels.tobytes())
-        with naming(name):
-            if jpeg and pixels is whole:
-                if _is_plain(jpeg):
-                    return _Sample(beton.JPEG, height, width, jpeg)
-                if self.encoding == "auto":
-                    return _Sample(beton.RAW, height, width, pixels.tobytes())
-            file = io.BytesIO()
-            Image.fromarray(pixels).save(file, "JPEG", quality=self.quality)
-        return _Sample(beton.JPEG, height, width, file.getvalue())
+        return _Sample(beton.JPEG, height, width, kept or self._as_jpeg(pixels))
 
     def encode(self, source: Source, indices: range) -> list[_Sample | str]:
         """Each sample, or why it is left out."""

@@ -37,12 +37,12 @@ def _library(name: str, verdict_if_absent: str) -> Finding:
     try:
         return OK, f"{name} {metadata.version(name)}"
     except metadata.PackageNotFoundError:
-        return verdict_if_absent, f"{name} is not installed; run: pip install {name}"
+        return verdict_if_absent, f"{name} is not installed; install it with: pip install {name}"
 
 
 def _extra(pipeline: str) -> Finding:
     module, command = EXTRAS[pipeline]
-    advice = f"in a clone of fastaug, run: {command}"
+    advice = f"install it with: {command}"
     if not is_installed(pipeline):
         return ABSENT, f"{module}, for the {pipeline} pipeline; {advice}"
     try:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fastaug.pipelines.pack import pack
 
-@dataclass
+
+@dataclass(frozen=True)
 class Pack:
     """Write a data set as .beton files, which every pipeline and FFCV's own loader can read."""
 
@@ -27,8 +29,6 @@ class Pack:
     """Replace files that already exist."""
 
     def run(self) -> None:
-        from fastaug.pipelines.pack import pack
-
         options = dict(vars(self))
         for packed in pack(options.pop("data"), **options):
             for line in packed.skipped:

@@ -6,6 +6,8 @@ from typing import Annotated
 
 from tyro.conf import arg
 
+from fastaug.cli import preview_grid, preview_views
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -31,8 +33,6 @@ class Preview:
     """Such as cpu or cuda:1. By default a GPU if there is one."""
 
     def run(self) -> None:
-        from fastaug.cli import preview_grid, preview_views
-
         out = self.out.expanduser()
         preview_grid.check_free(out)
         rows = preview_views.views(

@@ -12,7 +12,7 @@ from fastaug.files import replacing
 
 _MARK = {"Software": "fastaug preview"}
 _SMALLEST_CELL = 128  # smaller images are enlarged by a whole factor, so that their pixels stay sharp
-_GAP, _LINE, _TITLE_WIDTH = 8, 15, 120
+_GAP, _LINE, _TITLE_WIDTH = 8, 15, 136
 _CAPTION_LINES = 2
 
 

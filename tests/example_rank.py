@@ -1,0 +1,25 @@
+"""Runs the example $EXAMPLE as one rank, and saves the labels that reached its loss and its last weights.
+
+Lightning starts its other ranks by running `sys.argv` again, so that must go on naming this file.
+"""
+
+import os
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+
+batches, ranks, cross_entropy = [], set(), F.cross_entropy
+
+
+def watched(logits, labels):
+    batches.append(labels.tolist())
+    ranks.add(torch.distributed.get_rank())
+    return cross_entropy(logits, labels)
+
+
+F.cross_entropy = watched
+example = {"__name__": "__main__"}
+exec(Path(os.environ["EXAMPLE"]).read_text(), example)
+(rank,) = ranks
+torch.save({"batches": batches, "weights": list(example["model"].parameters())}, f"rank{rank}.pt")
