@@ -1,0 +1,174 @@
+"""The figures that a report shows, and what each was measured on."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from fastaug.evaluation.results import CORRUPTION_GROUPS, TITLES, Corruptions, Evaluation, Score
+from fastaug.reports.entries import Entry
+from fastaug.reports.text import counted, data_name, grouped, without_folders
+
+_IMAGES = {"test": "held-out image", "train": "training image"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A score. Two of one measure on one set of images are comparable if their `basis` is equal."""
+
+    score: Score
+    note: str = ""  # what a reader must know beyond the table's caption
+    detail: Hashable = None  # what else tells it apart, and is not shown
+
+    @property
+    def basis(self) -> Hashable:
+        return self.note, self.detail, self.score.samples
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    find: Callable[[Evaluation], Reading | None]
+    group: str = ""
+    is_error: bool = False
+
+    def of(self, entry: Entry) -> Reading | None:
+        return entry.evaluation and self.find(entry.evaluation)
+
+    def percentages(self, reading: Reading) -> tuple[float, float, float]:
+        """The figure, and the low and high ends of its interval."""
+        score = reading.score
+        if self.is_error:
+            return 100 * score.error, 100 * (1 - score.high), 100 * (1 - score.low)
+        return 100 * score.accuracy, 100 * score.low, 100 * score.high
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Runs that were evaluated on the same pixels at the same radius."""
+
+    name: str  # empty if it is the only one
+    entries: list[Entry]
+    evaluation: Evaluation  # of the first, for its setting
+
+    @property
+    def images(self) -> str:
+        setting = self.evaluation.setting
+        images = counted(setting.samples, _IMAGES.get(setting.split, "image"))
+        return f"{images} of {data_name(setting.data)} (digest {setting.images[:8]})"
+
+    @property
+    def caption(self) -> str:
+        return f"{self.name}{': ' * bool(self.name)}{self.images}, ε = {self.evaluation.setting.eps:g}"
+
+
+def cohorts(entries: Sequence[Entry]) -> list[Cohort]:
+    """Images that a run was trained on are no test of it, so the split counts too."""
+    evaluated = [(entry, entry.evaluation) for entry in entries if entry.evaluation]
+    groups = grouped(
+        evaluated,
+        lambda pair: (pair[1].setting.images, pair[1].setting.eps, pair[1].setting.split == "train"),
+    )
+    return [
+        Cohort(f"Setting {number}" if len(groups) > 1 else "", [entry for entry, _ in group], group[0][1])
+        for number, group in enumerate(groups, 1)
+    ]
+
+
+def _stored(key: str, title: str = "", group: str = "") -> Measure:
+    def find(evaluation: Evaluation) -> Reading | None:
+        if (score := evaluation.scores.get(key)) is None:
+            return None
+        notes = []
+        if key == "worst_case":
+            attacks = sorted(TITLES.get(name, name) for name in evaluation.worst_case_of)
+            notes.append(f"per image, over {', '.join(attacks)}")
+        if score.samples != evaluation.setting.samples:
+            notes.append(f"on {counted(score.samples, 'image')}")
+        return Reading(score, "; ".join(notes))
+
+    return Measure(key, title or TITLES[key], find, group)
+
+
+def corruption_source(corruptions: Corruptions) -> str:
+    source = without_folders(corruptions.source)
+    return f"generated corruptions ({source}), not a published set" if corruptions.generated else source
+
+
+def _corrupted(types: Sequence[str] | None) -> Callable[[Evaluation], Reading | None]:
+    """The mean over those of `types` that were measured, or over all."""
+
+    def find(evaluation: Evaluation) -> Reading | None:
+        for latest in evaluation.corruptions[:1]:
+            if scores := [score for name, score in latest.types.items() if types is None or name in types]:
+                samples = latest.mean.samples
+                note = f"{corruption_source(latest)}; {counted(len(latest.types), 'type')}"
+                mean = Score.of(fmean(score.accuracy for score in scores), samples)
+                return Reading(
+                    mean, f"{note} on {counted(samples, 'image')}", (latest.path, *sorted(latest.types))
+                )
+        return None
+
+    return find
+
+
+def _transferred(weights: str) -> Callable[[Evaluation], Reading | None]:
+    return lambda evaluation: next(
+        (Reading(each.score) for each in evaluation.transfer if each.weights == weights), None
+    )
+
+
+def transfer_measures(cohort: Cohort, entries: Sequence[Entry]) -> list[tuple[Measure, Entry | None]]:
+    """A measure for each attacking model, with its run if that is in the report. Weights identify it."""
+    attackers = {
+        each.weights: without_folders(each.source)
+        for entry in cohort.entries
+        if entry.evaluation
+        for each in entry.evaluation.transfer
+    }
+    known = []
+    for entry in entries:
+        if entry.evaluation and (weights := entry.evaluation.setting.weights) in attackers:
+            del attackers[weights]
+            known.append((Measure("transfer", entry.label, _transferred(weights), "Attacker"), entry))
+    absent = [
+        (
+            Measure(
+                "transfer", f"{name} ({weights[:8]})", _transferred(weights), "Attacker not in this report"
+            ),
+            None,
+        )
+        for weights, name in attackers.items()
+    ]
+    return [*known, *absent]
+
+
+def _short(corruption: str) -> str:
+    return corruption.split("_")[0].capitalize().replace("Jpeg", "JPEG")
+
+
+CLEAN = _stored("clean")
+PGD20, WORST_CASE = _stored("pgd20", group="White-box"), _stored("worst_case", group="White-box")
+WHITE_BOX = (
+    *(_stored(key, group="White-box") for key in ("fgsm", "pgd10", "cw20")),
+    PGD20,
+    WORST_CASE,
+    _stored("autoattack", group="White-box"),
+)
+OCCLUSION = (
+    _stored("occlusion_untargeted", "Untargeted, top-1"),
+    _stored("occlusion_targeted", "Targeted, top-2"),
+    _stored("occlusion", "Mean"),
+)
+OCC = _stored("occlusion", "Occ")
+CORR = Measure("corruption_accuracy", "Corr", _corrupted(None))
+MCE = Measure("mce", "mCE", _corrupted(None), is_error=True)
+CORRUPTION_BY_GROUP = tuple(
+    Measure(f"{group}_error", group.capitalize(), _corrupted(types), "Mean of group", is_error=True)
+    for group, types in CORRUPTION_GROUPS.items()
+)
+CORRUPTION_BY_TYPE = tuple(
+    Measure(f"{name}_error", _short(name), _corrupted([name]), group.capitalize(), True)
+    for group, types in CORRUPTION_GROUPS.items()
+    for name in types
+)

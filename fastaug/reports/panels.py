@@ -1,0 +1,75 @@
+"""What the plots show. As in the tables, figures that cannot be compared do not share a panel."""
+
+from collections.abc import Iterator, Sequence
+
+from fastaug.reports import measures as m
+from fastaug.reports.document import Panel, Section
+from fastaug.reports.entries import Entry
+from fastaug.reports.measures import Cohort, Measure
+from fastaug.reports.paper_tables import left_out
+from fastaug.reports.text import data_name, grouped, without_folders
+
+_TRADE_OFFS = ((m.CLEAN, m.WORST_CASE), (m.CORR, m.WORST_CASE), (m.OCC, m.WORST_CASE), (m.CORR, m.OCC))
+_ACCURACY_ON = {True: "Held-out accuracy (%)", False: "Training accuracy (%)", None: "Accuracy (%)"}
+
+
+def _axis_label(measure: Measure, entry: Entry) -> str:
+    assert entry.evaluation
+    if measure is m.CORR:
+        latest = entry.evaluation.corruptions[0]
+        return f"{'Generated corruptions' if latest.generated else without_folders(latest.source)} (%)"
+    if measure is m.WORST_CASE:
+        return f"Worst case of {len(entry.evaluation.worst_case_of)} attacks (%)"
+    return {m.OCC: "Occlusion (%)", m.PGD20: "PGD-20, an upper bound (%)"}.get(
+        measure, f"{measure.title} (%)"
+    )
+
+
+def _scatter(title: str, entries: Sequence[Entry], x: Measure, y: Measure) -> Iterator[Panel]:
+    found = [(entry, across, up) for entry in entries if (across := x.of(entry)) and (up := y.of(entry))]
+    for group in grouped(found, lambda each: (each[1].basis, each[2].basis)):
+        points = {entry: (x.percentages(across), y.percentages(up)) for entry, across, up in group}
+        yield Panel(title, _axis_label(x, group[0][0]), _axis_label(y, group[0][0]), points)
+
+
+def _trade_offs(cohort: Cohort) -> Iterator[Panel]:
+    weakly_attacked = [entry for entry in cohort.entries if not m.WORST_CASE.of(entry)]
+    for x, y in _TRADE_OFFS:
+        yield from _scatter(cohort.name, cohort.entries, x, y)
+        if y is m.WORST_CASE:
+            yield from _scatter(cohort.name, weakly_attacked, x, m.PGD20)
+
+
+def trade_off_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
+    panels = [panel for cohort in cohorts for panel in _trade_offs(cohort)]
+    introduction = (
+        "One kind of accuracy against another: up and to the right is better. Bars are the intervals."
+    )
+    notes = left_out(entries, [entry for panel in panels for entry in panel.points])
+    return Section("trade-off", "Trade-offs", introduction if panels else "", panels=panels, notes=notes)
+
+
+def _curves(title: str, entries: Sequence[Entry]) -> Iterator[Panel]:
+    accuracy = _ACCURACY_ON.get(entries[0].settings.get("held_out"), _ACCURACY_ON[None])
+    for name, label, scale in (
+        ("accuracy", accuracy, 100),
+        ("loss", "Loss", 1),
+        ("images_per_s", "Images/s", 1),
+    ):
+        curves = {entry: [scale * value for value in entry.curves[name]] for entry in entries}
+        yield Panel(title, "Epoch", label, curves=curves)
+
+
+def curves_section(entries: Sequence[Entry]) -> Section:
+    started = [entry for entry in entries if entry.epochs_done]
+    groups = grouped(
+        started, lambda entry: repr([entry.settings.get(k) for k in ("data", "limit", "held_out")])
+    )
+    panels = [
+        panel
+        for group in groups
+        for panel in _curves(data_name(group[0].settings["data"]) if len(groups) > 1 else "", group)
+    ]
+    introduction = "Each method has a loss of its own, so only the shapes of the loss curves can be compared."
+    notes = left_out(entries, started)
+    return Section("curves", "Training curves", introduction if panels else "", panels=panels, notes=notes)

@@ -1,0 +1,42 @@
+"""Making users' names safe to show, whatever the format."""
+
+import unicodedata
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import PureWindowsPath
+from typing import TypeVar
+
+Item = TypeVar("Item")
+_UNPRINTABLE = {"Cc", "Cs", "Cn", "Zl", "Zp"}  # Cs: the bytes of a file name that is not UTF-8
+_REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
+
+
+def printable(text: str) -> str:
+    """With Python's escapes for characters that would break a line, a file or the order of the text."""
+    return "".join(
+        ascii(letter)[1:-1]
+        if unicodedata.category(letter) in _UNPRINTABLE or unicodedata.bidirectional(letter) in _REORDERING
+        else letter
+        for letter in text
+    )
+
+
+def without_folders(value: object) -> str:
+    """A stored setting as text. Of an absolute path, from whichever system, only the last part is left."""
+    path = PureWindowsPath(str(value))  # which knows both kinds of slash
+    return path.name if path.root else str(value)
+
+
+def data_name(data: str | None) -> str:
+    return "synthetic data" if data is None else without_folders(data)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    """The items of equal key together, in the order of first appearance."""
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return list(groups.values())
