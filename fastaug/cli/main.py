@@ -16,6 +16,7 @@ from fastaug.cli.doctor import Doctor
 from fastaug.cli.eval import Eval
 from fastaug.cli.pack import Pack
 from fastaug.cli.preview import Preview
+from fastaug.cli.report import Report
 from fastaug.cli.train import Train
 from fastaug.training.distributed import is_main, process_group
 from fastaug.training.stopping import Stopped
@@ -23,6 +24,7 @@ from fastaug.training.stopping import Stopped
 COMMANDS: dict[str, Any] = {
     "train": Train,
     "eval": Eval,
+    "report": Report,
     "pack": Pack,
     "preview": Preview,
     "doctor": Doctor,
