@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import fastaug as fa
-from tests.pipelines.samples import encoded, noise, write
+from tests.pipelines.samples import assert_same, encoded, noise, write
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ONE_RANK = str(Path(__file__).with_name("example_rank.py"))
@@ -40,6 +40,10 @@ def run(monkeypatch, tmp_path):
             return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
 
     return run
+
+
+def numbered_arrays():
+    return np.stack([noise(seed=n) for n in range(8)]), np.arange(8)
 
 
 def accuracy(model, data):
@@ -97,3 +101,44 @@ def test_two_ranks_see_each_sample_once_an_epoch_and_stay_in_step(extra, tmp_pat
     assert all(sorted(epoch) == list(range(20)) for epoch in epochs)
     assert not np.array_equal(*epochs)
     assert all(map(torch.equal, first["weights"], second["weights"]))
+
+
+def test_lightning_resumes_at_the_next_batch(extra, tmp_path):
+    lightning = extra("lightning")
+
+    class Watcher(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
+
+        def training_step(self, batch):
+            self.seen += batch[1].tolist()
+            return self.weight * 1
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    def fit(seed, checkpoint=None):
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1
+        )
+        model, options = Watcher(), {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
+        loader = fa.Loader(numbered_arrays(), 2, shuffle=True, seed=seed, device="cpu")
+        lightning.Trainer(max_epochs=3, callbacks=saver, **options).fit(model, loader, ckpt_path=checkpoint)
+        return model.seen
+
+    whole = fit(0)
+    for step in (4, 6):  # at the end of an epoch, and within one
+        assert fit(1, tmp_path / f"step={step}.ckpt") == whole[2 * step :]
+
+
+def test_accelerate_restores_a_registered_loader(extra, tmp_path):
+    accelerator = extra("accelerate").Accelerator(cpu=True)
+    loader = fa.Loader(numbered_arrays(), 2, shuffle=True, device="cpu")
+    accelerator.register_for_checkpointing(loader)
+    batches = iter(loader)
+    next(batches)
+    accelerator.save_state(tmp_path)
+    rest = list(batches)
+    accelerator.load_state(tmp_path)
+    assert_same(loader, rest)
