@@ -1,42 +1,55 @@
 """`fastaug eval`."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tyro.conf import Positional
 
-from fastaug.training.evaluation import describe, evaluate_run
-from fastaug.training.runs import Run
+from fastaug.evaluation import DEFAULT_MEASURES, describe, evaluate_runs
+from fastaug.evaluation.of_models import BATCH_SIZE
+from fastaug.evaluation.of_runs import run_name
+from fastaug.evaluation.text import transfer_matrix
 
 
 @dataclass(frozen=True)
 class Eval:
-    """Measure a run's clean and PGD-20 accuracy, and write them to its eval.json."""
+    """Measure the accuracy and robustness of runs, and add the figures to each one's eval.json."""
 
-    folder: Positional[Path]
-    """The run folder."""
+    folders: Positional[tuple[Path, ...]]
+    """Run folders. With several, each one's adversarial examples are also tried on the others."""
     data: str | None = None
-    """By default the data that the run was trained on. Its held-out split is used, if it has one."""
+    """By default the data that the runs were trained on. Its held-out split is used, if it has one."""
     limit: int | None = None
     """Use a class-balanced subset of this many images."""
+    measures: tuple[str, ...] = DEFAULT_MEASURES
+    """Any of those in the default, and autoattack. The clean accuracy is always measured."""
+    autoattack: bool = False
+    """Add AutoAttack to the measures. It is slow, so consider --limit."""
+    corruptions: str | None = None
+    """The folder of CIFAR-10-C, CIFAR-100-C or Tiny-ImageNet-C, or the word generated."""
+    corruption_limit: int | None = None
+    """Images for each corruption and severity. By default as --limit, and at most 1,000 if generated."""
     eps: float | None = None
-    """Radius of the attack, for pixels in [0, 1]. By default the run's."""
-    batch_size: int = 128
-    """Images attacked at once. It does not affect the attack's draws."""
+    """Radius of the attacks, for pixels in [0, 1]. By default the runs' own."""
+    seed: int = 0
+    """Fixes the attacks' starting points, the occlusions and the generated corruptions."""
+    fresh: bool = False
+    """Measure again what eval.json already holds."""
+    model: str | None = None
+    """For runs of your own model, its import path, module:callable."""
+    batch_size: int = BATCH_SIZE
+    """Images attacked at once on each rank."""
     device: str | None = None
     """Such as cpu or cuda:1. By default a GPU if there is one."""
     pipeline: str = "auto"
     """auto, resident, stream, dali or ffcv."""
 
     def run(self) -> None:
-        results = evaluate_run(
-            self.folder,
-            self.data,
-            limit=self.limit,
-            eps=self.eps,
-            batch_size=self.batch_size,
-            device=self.device,
-            pipeline=self.pipeline,
-        )
-        print(describe(results))
-        Run(self.folder).save_evaluation(results)
+        options = asdict(self)
+        if options.pop("autoattack"):
+            options["measures"] += ("autoattack",)
+        evaluations, names = evaluate_runs(**options), list(map(run_name, self.folders))
+        parts = [f"{name}\n{describe(each)}" for name, each in zip(names, evaluations, strict=True)]
+        if len(names) > 1 and "transfer" in self.measures:
+            parts.append(transfer_matrix(names, evaluations))
+        print("\n\n".join(parts))

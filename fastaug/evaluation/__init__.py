@@ -1,1 +1,18 @@
 """Measuring a classifier: attacks, corruptions and occlusion."""
+
+from fastaug.evaluation.measuring import DEFAULT_MEASURES, MEASURES
+from fastaug.evaluation.of_models import evaluate
+from fastaug.evaluation.of_runs import evaluate_runs
+from fastaug.evaluation.results import Evaluation, Score, read_evaluations
+from fastaug.evaluation.text import describe
+
+__all__ = [
+    "DEFAULT_MEASURES",
+    "MEASURES",
+    "Evaluation",
+    "Score",
+    "describe",
+    "evaluate",
+    "evaluate_runs",
+    "read_evaluations",
+]

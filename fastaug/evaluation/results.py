@@ -36,6 +36,7 @@ CORRUPTION_GROUPS = {
     "digital": ("brightness", "contrast", "elastic_transform", "pixelate", "saturate", "jpeg_compression"),
 }
 CORRUPTIONS = tuple(name for group in CORRUPTION_GROUPS.values() for name in group)
+SEVERITIES = range(1, 6)
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 
@@ -126,7 +127,7 @@ class Evaluation:
     def figures(self) -> dict[str, float]:
         """Each accuracy, and "mce", as a plain fraction."""
         accuracies = {name: score.accuracy for name, score in self.scores.items()}
-        return accuracies | {"mce": latest.mean.error for latest in self.corruptions[:1]}
+        return accuracies | ({"mce": self.corruptions[0].mean.error} if self.corruptions else {})
 
     def __getitem__(self, name: str) -> float:
         return self.figures[name]

@@ -1,0 +1,143 @@
+"""Passes over the images. Each rank takes its share, and all ranks get the result for every image."""
+
+import copy
+import hashlib
+import math
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from fastaug.augment import checks
+from fastaug.kernels.draws import Draws, derive_seed
+from fastaug.pipelines import Loader
+from fastaug.training.attacks import unit_floats
+from fastaug.training.distributed import world_size
+from fastaug.training.progress import progress, time_left
+
+T = TypeVar("T")
+
+
+class Batch(NamedTuple):
+    images: Tensor  # fp32 in [0, 1]
+    labels: Tensor
+    ids: Tensor  # indices into the source
+
+    def draws(self, *purpose: int | str) -> Draws:
+        """Numbers that are the same for an image in any batch, on any rank and for any model."""
+        return Draws(derive_seed(*purpose), self.ids)
+
+    def rows(self, chosen: Tensor | slice) -> "Batch":
+        return Batch(*(part[chosen] for part in self))
+
+
+def own_share() -> dict[str, int]:
+    """Loader's options for this rank. Without a process group there is nobody to take the rest."""
+    return {"rank": dist.get_rank() if dist.is_initialized() else 0, "world_size": world_size()}
+
+
+def from_all_ranks(value: T) -> list[T]:
+    """As objects, because these travel by any back end that the caller's process group may have."""
+    values = [value] * world_size()
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def counting(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """A progress bar, and a function to call after each step."""
+    start, done = time.perf_counter(), 0
+    with progress(title, total) as show:
+
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            show(done, time_left((time.perf_counter() - start) * max(total / done - 1, 0)))
+
+        yield advance
+
+
+def batches(loader: Loader) -> Iterator[Batch]:
+    loader = copy.copy(loader)  # so that the caller's keeps its epoch
+    loader.set_epoch(0)  # in which the ids are the indices
+    for images, labels, draws in loader.with_draws():
+        yield Batch(unit_floats(images).float(), checks.class_ids(labels, len(images)), draws.ids)
+
+
+def _refilled(parts: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """The same rows in full batches."""
+    waiting = None
+    for part in parts:
+        waiting = part if waiting is None else Batch(*map(torch.cat, zip(waiting, part, strict=True)))
+        if len(waiting.ids) >= size:
+            yield waiting.rows(slice(size))
+            waiting = waiting.rows(slice(size, None))
+    if waiting is not None and len(waiting.ids):
+        yield waiting
+
+
+def collect(
+    share: Iterable[Batch], test: Callable[[Batch], Tensor], advance: Callable[[], None] = lambda: None
+) -> np.ndarray:
+    """The row that `test` gives for each image on any rank, once each and in the order of their ids."""
+    parts = []
+    for batch in share:
+        parts.append((batch.ids.numpy(force=True), test(batch).numpy(force=True)))
+        advance()
+    everyones = [part for parts in from_all_ranks(parts) for part in parts]
+    if not everyones:
+        return np.zeros(0, bool)
+    ids, rows = map(np.concatenate, zip(*everyones, strict=True))
+    return rows[np.unique(ids, return_index=True)[1]]
+
+
+def _identities(batch: Batch) -> Tensor:
+    checks.unit_range(batch.images)
+    pixels = batch.images.permute(0, 2, 3, 1).contiguous().numpy(force=True)
+    checksums = torch.tensor([zlib.crc32(image) for image in pixels])
+    return torch.stack([batch.ids.cpu(), batch.labels.cpu(), checksums], 1)
+
+
+class Samples:
+    """The images under test. A mask or a result has an entry for each, in the order of `ids`."""
+
+    def __init__(self, loader: Loader) -> None:
+        self.loader = loader
+        identities = self.collect("Reading", _identities)
+        if len(identities) != loader.num_samples:
+            raise ValueError(
+                f"the loader gives {len(identities):,} of its {loader.num_samples:,} images; "
+                "it must not have drop_last, nor ranks outside a process group"
+            )
+        self.ids, self.labels = identities[:, 0], identities[:, 1]
+        self.digest = hashlib.blake2b(identities.tobytes(), digest_size=16).hexdigest()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def share(self, among: np.ndarray | None) -> Iterator[Batch]:
+        """This rank's part of all the images, or of those that the mask or sorted indices `among` choose."""
+        if among is None:
+            return batches(self.loader)
+        ids = torch.from_numpy(self.ids[among]).to(self.loader.device)
+        chosen = (batch.rows(torch.isin(batch.ids, ids)) for batch in batches(self.loader))
+        return _refilled(chosen, self.loader.batch_size)
+
+    def collect(
+        self, title: str, test: Callable[[Batch], Tensor], among: np.ndarray | None = None
+    ) -> np.ndarray:
+        part = 1 if among is None else len(self.ids[among]) / len(self)
+        with counting(title, math.ceil(len(self.loader) * part)) as advance:
+            return collect(self.share(among), test, advance)
+
+    def gather(self, among: np.ndarray) -> Batch:
+        """Some of the images, on every rank and on the CPU."""
+        images = self.collect("Reading", lambda batch: batch.images, among)
+        return Batch(*map(torch.from_numpy, (images, self.labels[among], self.ids[among])))

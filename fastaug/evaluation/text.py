@@ -1,0 +1,59 @@
+"""Evaluations as plain text."""
+
+from collections.abc import Sequence
+
+from fastaug.evaluation.results import CONFIDENCE, TITLES, Evaluation, Score
+
+_SPLITS = {"test": "held-out images", "train": "training images (none are held out)", "all": "images"}
+_UPPER_BOUND = "an upper bound on robustness"
+
+
+def _row(title: str, value: float, low: float, high: float, note: str = "") -> str:
+    return f"  {title:<29} {value:6.1%}  [{low:6.1%}, {high:6.1%}]  {note}".rstrip()
+
+
+def _accuracy(title: str, score: Score, note: str = "") -> str:
+    return _row(title, score.accuracy, score.low, score.high, note)
+
+
+def _error(title: str, score: Score, note: str = "") -> str:
+    return _row(title, score.error, 1 - score.high, 1 - score.low, note)
+
+
+def describe(evaluation: Evaluation) -> str:
+    setting = evaluation.setting
+    images = f"{setting.samples:,} {_SPLITS[setting.split]} of {setting.data or 'synthetic data'}"
+    notes = {"pgd20": _UPPER_BOUND, "worst_case": "over " + ", ".join(evaluation.worst_case_of)}
+    lines = [f"Accuracy on {images}, at eps {setting.eps:g}, with {CONFIDENCE:.0%} intervals:"]
+    lines += [
+        _accuracy(TITLES[name], score, notes.get(name, "")) for name, score in evaluation.scores.items()
+    ]
+    lines += [_accuracy(f"Transfer from {each.source}", each.score) for each in evaluation.transfer]
+    for corruptions in evaluation.corruptions[:1]:
+        mean = corruptions.mean
+        lines.append(f"Corruption error on {mean.samples:,} images at 5 severities ({corruptions.source}):")
+        lines += [_error(name, score) for name, score in corruptions.types.items()]
+        note = "not comparable with published figures" if corruptions.generated else ""
+        lines.append(_error(f"mCE of {len(corruptions.types)} types", mean, note))
+    if evaluation.masking:
+        lines += [
+            "Signs of gradient masking:",
+            *(f"  {sentence}" for sentence in evaluation.masking.values()),
+        ]
+    return "\n".join(lines)
+
+
+def transfer_matrix(names: Sequence[str], evaluations: Sequence[Evaluation]) -> str:
+    """A row for each model under attack, and a numbered column for each source of examples."""
+    rows = [f"{number} {name}" for number, name in enumerate(names, 1)]
+    width = max(map(len, rows))
+    lines = [
+        "Accuracy of each row's model on the PGD-10 examples made for each column's:",
+        " " * (width + 2) + "".join(f"{number:>8}" for number in range(1, len(rows) + 1)),
+    ]
+    for row, evaluation in zip(rows, evaluations, strict=True):
+        cells = {each.weights: f"{each.score.accuracy:.1%}" for each in evaluation.transfer}
+        lines.append(
+            f"  {row:<{width}}" + "".join(f"{cells.get(o.setting.weights, '-'):>8}" for o in evaluations)
+        )
+    return "\n".join(lines)
