@@ -5,6 +5,7 @@ from fastaug.augment.basic import Cutout, Normalize, Op, RandomCrop, RandomHoriz
 from fastaug.augment.framing import CenterCrop, RandomResizedCrop, Resize
 from fastaug.augment.mixers import CutMix, FMix, Mixup, ResizeMix, RMix
 from fastaug.augment.transform import Compose
+from fastaug.evaluation import evaluate
 from fastaug.pipelines import Loader
 from fastaug.training.attacks import PGD
 from fastaug.training.baselines import IAT, PGDAT, TRADES, AugMixJSD
@@ -38,6 +39,7 @@ __all__ = [
     "Resize",
     "ResizeMix",
     "create_model",
+    "evaluate",
     "js_divergence",
     "load_model",
     "soft_cross_entropy",
