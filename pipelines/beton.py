@@ -5,8 +5,10 @@ to, and a table of the payloads' lengths.
 """
 
 import json
+import mmap
 import os
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -62,6 +64,22 @@ def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+class _RawImages:
+    """Stands for an (N, H, W, C) array of raw images of one size, which pages keep from lying evenly."""
+
+    def __init__(self, source: "BetonSource") -> None:
+        self._source = source
+
+    def __getitem__(self, indices: np.ndarray) -> np.ndarray:
+        source, length = self._source, int(self._source.lengths[0])
+        with naming(source.name), open(source.beton, "rb", buffering=0) as file:
+            source.check_unchanged(file.fileno())
+            # Mapped anew each time, so that what has been read does not count as this process's memory.
+            content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        images = np.lib.stride_tricks.sliding_window_view(content, length)[source.pointers[indices]]
+        return images.reshape(-1, *source.sizes[0], 3)[..., : source.channels]
+
+
 class BetonSource(Source):
     """The image and label fields of one file. Other fields are passed over."""
 
@@ -84,6 +102,8 @@ class BetonSource(Source):
             self.labels, _ = class_ids(rows[f"f{label_field}"], "its samples")
             self._read_note(descriptors["arguments"][label_field])
         self.encoded = bool(self.is_jpeg.all()) and self.channels == 3
+        if not self.is_jpeg.any() and (self.sizes == self.sizes[0]).all():
+            self.array = cast(np.ndarray, _RawImages(self))
 
     def check_unchanged(self, file: int | Path) -> None:
         if _identity(os.stat(file)) != self._identity:

@@ -36,7 +36,13 @@ def check_free(path: Path) -> None:
             raise FileExistsError(f"{path} exists and is not an earlier preview; choose another --out")
 
 
-def _fitted(text: str, font: ImageFont.FreeTypeFont | ImageFont.ImageFont, width: int) -> str:
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    import matplotlib  # for its font: Pillow's own has no accented letters
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def _fitted(text: str, font: ImageFont.FreeTypeFont, width: int) -> str:
     lines = []
     for line in text.splitlines()[:_CAPTION_LINES]:
         while font.getlength(line) > width:
@@ -51,7 +57,7 @@ def save(rows: Sequence[Row], path: Path) -> None:
     height, width = height * zoom, width * zoom
     across, down = max(width, _SMALLEST_CELL) + _GAP, height + _CAPTION_LINES * _LINE + 2 * _GAP
     page = Image.new("RGB", (_TITLE_WIDTH + count * across, _GAP + len(rows) * down), "white")
-    pen, small, large = ImageDraw.Draw(page), ImageFont.load_default(12), ImageFont.load_default(15)
+    pen, small, large = ImageDraw.Draw(page), _font(11), _font(14)
     for number, row in enumerate(rows):
         top = _GAP + number * down
         pen.multiline_text((_GAP, top + height // 2), row.title, "black", large, anchor="lm")

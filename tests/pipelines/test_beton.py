@@ -192,3 +192,13 @@ def test_a_file_of_note_version_1_opens_for_good(tmp_path):
     source = open_source(tmp_path / "x.beton")
     assert (source.classes, source.labels.tolist()) == (["cat", "été"], [1])
     assert source.pixels(0).tolist() == [[[0, 1, 2], [3, 4, 5]]]
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("name", ["resident", "stream"])
+def test_raw_images_of_one_size_are_gathered_across_pages(tmp_path, name, channels):
+    images = np.stack([noise(700, 600, channels, seed=n) for n in range(8)])
+    pack((images, np.arange(8)), tmp_path / "x.beton")
+    loader = fa.Loader(tmp_path / "x.beton", 3, shuffle=True, dtype=torch.uint8, pipeline=name)
+    pixels, labels = everything(loader)
+    assert np.array_equal(pixels, images[labels]) and sorted(labels) == list(range(8))
