@@ -79,6 +79,8 @@ def _holds_images(folder: Path) -> bool:
 
 
 def _one_split(folder: Path) -> Split:
+    if split_named(folder.name) and folders.folder_classes(folder) == [folder.name]:
+        folder /= folder.name  # train.zip, unpacked into a folder of its own name
     if (files := _data_files(folder)) and not _holds_images(folder):
         return Split(partial(_open_part, files))
     return Split(partial(folders.open_folder, folder), partial(folders.folder_classes, folder))

@@ -13,14 +13,19 @@ from fastaug.pipelines.source import Source
 _PER_TASK = 64
 
 
+def problem(source: Source, index: int, error: Exception) -> str:
+    """A line that names the sample once, and the cause."""
+    name = source.describe(index)
+    return str(error) if name in str(error) else f"cannot read {name}: {error}"
+
+
 def _problems(source: Source, start: int) -> list[str]:
     found = []
     for index in range(start, min(start + _PER_TASK, len(source))):
         try:
             source.pixels(index)
         except Exception as error:  # a Dataset may raise anything
-            name = source.describe(index)
-            found.append(str(error) if name in str(error) else f"cannot read {name}: {error}")
+            found.append(problem(source, index, error))
     return found
 
 

@@ -132,7 +132,8 @@ def in_folder(folder: Path, files: Collection[str]) -> dict[str, Split]:
 
 def in_archive(path: Path) -> dict[str, Split]:
     """The splits in a tar file; none if it is not CIFAR. Nothing is written to disk."""
-    files, total = {}, 0
+    files: dict[str, bytes] = {}
+    total = 0
     with naming(str(path)), open(path, "rb") as file:
         for member, stream in files_in(file):
             name = PurePosixPath(member.name).name

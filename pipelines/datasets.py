@@ -141,7 +141,7 @@ def _unwrapped(dataset: Any) -> Source | None:
         whole = _unwrapped(dataset.dataset)
         return None if whole is None else _Selection(whole, as_array(dataset.indices).astype(np.int64))
     if kind is TensorDataset and len(dataset.tensors) == 2:
-        return ArraySource(*dataset.tensors, name="the TensorDataset")
+        return ArraySource(dataset.tensors[0], dataset.tensors[1], "the TensorDataset")
     if not kind.__module__.startswith("torchvision.datasets."):
         return None
     from torchvision import datasets

@@ -129,8 +129,3 @@ class Picture:
 def decode(data: bytes, name: str) -> np.ndarray:
     """(H, W, 3) uint8, possibly read-only. An error is a ValueError that includes `name`."""
     return Picture(data, lambda: name).pixels()
-
-
-def measure(stored: bytes | np.ndarray, name: str) -> Size:
-    """The height and width that a sample has once it is decoded and upright."""
-    return Picture(stored, lambda: name).size

@@ -72,16 +72,12 @@ class Loader:
         self.batch_size = checks.integer("batch_size", batch_size)
         self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
         self.device = settings.resolve_device(device)
-        self._shard = None
-        if rank is not None or world_size is not None:
-            world_size = checks.integer("world_size", world_size)
-            self._shard = (
-                checks.integer("rank", 0 if rank is None and world_size == 1 else rank, 0, world_size - 1),
-                world_size,
-            )
+        self._shard = settings.fixed_shard(rank, world_size)
         self._seed_is_own = seed is None
         if seed is None:
-            seed = int(torch.randint(1 << 62, (), generator=generator, device=generator and generator.device))
+            seed = int(
+                torch.randint(1 << 62, (), generator=generator, device=getattr(generator, "device", None))
+            )
         self.seed = checks.integer("seed", seed, low=-(2**63))
         self._next = self._reached = (0, 0)  # each an epoch, and how many samples into it
         framing, transform = settings.separate_framing(
@@ -94,11 +90,11 @@ class Loader:
         self.source = open_source(source, split, classes)
         samples = np.arange(len(self.source)) if limit is None else balanced_subset(self.source.labels, limit)
         self.num_samples = len(samples)
-        if workers is None:  # someone else's Dataset may not be safe on threads
-            workers = settings.default_threads() if self.source.repeatable else 0
         if isinstance(mixer, Mixer) and self.source.repeatable:
             checks.class_range(torch.from_numpy(self.source.labels[samples]), mixer.num_classes)
         framed_size, source_pixels = settings.probe(self.source, samples, framing)
+        if workers is None:
+            workers = settings.default_workers(self.source, source_pixels)
         self._job = Job(
             self.source, samples, self.batch_size, framing, framed_size, source_pixels, transform, mixer,
             self.device, dtype, threads=max(workers, 1), prefetch=prefetch if workers else 0,

@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -18,7 +18,7 @@ _THREAD_NAME = "fastaug-decode"
 
 
 def run_ahead(
-    groups: Iterable[tuple[Key, list[Callable[[], Result]]]], threads: int, ahead: int
+    groups: Iterable[tuple[Key, Sequence[Callable[[], Result]]]], threads: int, ahead: int
 ) -> Generator[tuple[Key, list[Result]], None, None]:
     """Run each group's tasks on threads and yield the results in order, `ahead` groups behind."""
     if not ahead:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastaug.augment import checks
 from fastaug.augment.framing import CenterCrop, Framing, Resize, split_framing
 from fastaug.augment.transform import Compose, Transform
 from fastaug.kernels.draws import Draws
@@ -16,6 +17,7 @@ from fastaug.pipelines.source import Source
 
 _PROBES = 16
 _MAX_THREADS = 16  # by default; more of them would mostly queue for the GIL
+_PIXELS_PER_THREAD = 1024
 _MOOT = ("pin_memory", "pin_memory_device", "persistent_workers", "multiprocessing_context", "in_order")
 _ORDERS_ITSELF = (
     "it orders and shards the samples itself, so pass shuffle= and, for a subset, a Subset or limit="
@@ -58,6 +60,22 @@ def default_threads() -> int:
     """This rank's share of the cores that the job may use, which under Slurm are not all of them."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), _MAX_THREADS)
+
+
+def default_workers(source: Source, pixels: float) -> int:
+    if not source.repeatable:
+        return 0  # someone else's Dataset may not be safe on threads
+    # Small images are mostly Python's work: eight threads read 32x32 JPEGs half as fast as two.
+    return min(default_threads(), max(2, int(pixels) // _PIXELS_PER_THREAD))
+
+
+def fixed_shard(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    world_size = checks.integer("world_size", world_size)
+    return checks.integer(
+        "rank", 0 if rank is None and world_size == 1 else rank, 0, world_size - 1
+    ), world_size
 
 
 def separate_framing(

@@ -43,7 +43,7 @@ def test_a_class_may_be_called_train(tmp_path):
     assert (splits(tmp_path), named_labels(tmp_path)) == ((), ["bus", "test", "train"])
 
 
-@pytest.mark.parametrize("inside", ["flowers", "flowers/train"])
+@pytest.mark.parametrize("inside", ["flowers", "flowers/train", "train/train"])
 def test_the_folder_that_a_data_set_was_unpacked_into_is_not_a_class(tmp_path, inside):
     assert named_labels(tree(tmp_path, f"{inside}/iris/0", f"{inside}/rose/0")) == ["iris", "rose"]
 
