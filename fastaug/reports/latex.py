@@ -37,7 +37,7 @@ _PREAMBLE = r"""\documentclass{article}
 \else
   \usepackage{fontspec} % For names in other scripts, choose a font that has them with \setmainfont.
 \fi
-\setlength{\parindent}{0pt}
+\raggedright
 \setlength{\parskip}{4pt}
 \setlength{\tabcolsep}{4pt}
 % A figure above its interval, and a table shrunk to the page if need be.
@@ -88,7 +88,7 @@ def _table(table: Table) -> Iterator[str]:
 
 def _section(section: Section) -> Iterator[str]:
     yield rf"\section*{{{_escaped(section.title)}}}"
-    yield _escaped(section.introduction) + "\n"
+    yield _escaped(section.introduction) + r"\par\nopagebreak"
     for table in section.tables:
         yield from _table(table)
     yield from (_escaped(note) + "\n" for note in section.notes)
@@ -100,7 +100,7 @@ def _stand_ins(body: str) -> Iterator[str]:
         code = f"{ord(letter):04X}"
         yield (
             rf"\ifPDFTeX\ifcsname u8:\detokenize{{{letter}}}\endcsname\else"
-            rf"\DeclareUnicodeCharacter{{{code}}}{{{{[U+{code}]}}}}\fi\fi"
+            rf"\DeclareUnicodeCharacter{{{code}}}{{{{[U+{code}]}}\allowbreak}}\fi\fi"
         )
 
 

@@ -79,20 +79,28 @@ def _stored(key: str, title: str = "", group: str = "") -> Measure:
     def find(evaluation: Evaluation) -> Reading | None:
         if (score := evaluation.scores.get(key)) is None:
             return None
-        notes = []
-        if key == "worst_case":
-            attacks = sorted(TITLES.get(name, name) for name in evaluation.worst_case_of)
-            notes.append(f"per image, over {', '.join(attacks)}")
-        if score.samples != evaluation.setting.samples:
-            notes.append(f"on {counted(score.samples, 'image')}")
-        return Reading(score, "; ".join(notes))
+        fewer = score.samples != evaluation.setting.samples
+        return Reading(score, f"on {counted(score.samples, 'image')}" if fewer else "")
 
     return Measure(key, title or TITLES[key], find, group)
 
 
-def corruption_source(corruptions: Corruptions) -> str:
+def _worst_case(evaluation: Evaluation) -> Reading | None:
+    """More attacks can only lower it, and each model that examples were taken from is one more."""
+    if (score := evaluation.scores.get("worst_case")) is None:
+        return None
+    transfer = f"transfer from {counted(len(evaluation.transfer), 'other model')}"
+    titles = TITLES | {"strong": "the long attack with restarts", "transfer": transfer}
+    attacks = ", ".join(titles.get(name, name) for name in evaluation.worst_case_of)
+    models = {evaluation.setting.weights, *(each.weights for each in evaluation.transfer)}
+    return Reading(
+        score, f"per image, over {attacks}", "transfer" in evaluation.worst_case_of and frozenset(models)
+    )
+
+
+def _corruption_source(corruptions: Corruptions) -> str:
     source = without_folders(corruptions.source)
-    return f"generated corruptions ({source}), not a published set" if corruptions.generated else source
+    return f"corruptions {source}, not a published set" if corruptions.generated else source
 
 
 def _corrupted(types: Sequence[str] | None) -> Callable[[Evaluation], Reading | None]:
@@ -102,7 +110,7 @@ def _corrupted(types: Sequence[str] | None) -> Callable[[Evaluation], Reading | 
         for latest in evaluation.corruptions[:1]:
             if scores := [score for name, score in latest.types.items() if types is None or name in types]:
                 samples = latest.mean.samples
-                note = f"{corruption_source(latest)}; {counted(len(latest.types), 'type')}"
+                note = f"{_corruption_source(latest)}; {counted(len(latest.types), 'type')}"
                 mean = Score.of(fmean(score.accuracy for score in scores), samples)
                 return Reading(
                     mean, f"{note} on {counted(samples, 'image')}", (latest.path, *sorted(latest.types))
@@ -148,7 +156,8 @@ def _short(corruption: str) -> str:
 
 
 CLEAN = _stored("clean")
-PGD20, WORST_CASE = _stored("pgd20", group="White-box"), _stored("worst_case", group="White-box")
+PGD20 = _stored("pgd20", group="White-box")
+WORST_CASE = Measure("worst_case", TITLES["worst_case"], _worst_case, "White-box")
 WHITE_BOX = (
     *(_stored(key, group="White-box") for key in ("fgsm", "pgd10", "cw20")),
     PGD20,

@@ -7,7 +7,7 @@ from fastaug.reports.document import Panel, Section
 from fastaug.reports.entries import Entry
 from fastaug.reports.measures import Cohort, Measure
 from fastaug.reports.paper_tables import left_out
-from fastaug.reports.text import data_name, grouped, without_folders
+from fastaug.reports.text import counted, data_name, grouped, without_folders
 
 _TRADE_OFFS = ((m.CLEAN, m.WORST_CASE), (m.CORR, m.WORST_CASE), (m.OCC, m.WORST_CASE), (m.CORR, m.OCC))
 _ACCURACY_ON = {True: "Held-out accuracy (%)", False: "Training accuracy (%)", None: "Accuracy (%)"}
@@ -19,7 +19,7 @@ def _axis_label(measure: Measure, entry: Entry) -> str:
         latest = entry.evaluation.corruptions[0]
         return f"{'Generated corruptions' if latest.generated else without_folders(latest.source)} (%)"
     if measure is m.WORST_CASE:
-        return f"Worst case of {len(entry.evaluation.worst_case_of)} attacks (%)"
+        return f"Worst case of {counted(len(entry.evaluation.worst_case_of), 'attack')} (%)"
     return {m.OCC: "Occlusion (%)", m.PGD20: "PGD-20, an upper bound (%)"}.get(
         measure, f"{measure.title} (%)"
     )
@@ -41,7 +41,7 @@ def _trade_offs(cohort: Cohort) -> Iterator[Panel]:
 
 
 def trade_off_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
-    panels = [panel for cohort in cohorts for panel in _trade_offs(cohort)]
+    panels = [panel for each in cohorts for panel in sorted(_trade_offs(each), key=lambda p: -len(p.points))]
     introduction = (
         "One kind of accuracy against another: up and to the right is better. Bars are the intervals."
     )

@@ -33,7 +33,7 @@ def _white_box(cohort: Cohort, entries: Sequence[Entry]) -> Iterator[Table]:
     if attacked := measured(cohort.entries, m.WHITE_BOX):
         table = table_of(cohort.caption, attacked, [m.CLEAN, *m.WHITE_BOX])
         signs = [
-            f"Sign of masking in {entry.label}: {sentence}"
+            f"Sign of masking in {entry.label}: {sentence}."
             for entry in attacked
             if entry.evaluation
             for sentence in entry.evaluation.masking.values()
@@ -59,7 +59,7 @@ def _corruptions(cohort: Cohort, entries: Sequence[Entry]) -> Iterator[Table]:
         where = f"{cohort.name}, by" if cohort.name else "By"
         yield table_of(f"{where} group: {source}", runs, [m.MCE, *m.CORRUPTION_BY_GROUP], noted=False)
         yield table_of(
-            f"{where} type: {source}", runs, [*m.CORRUPTION_BY_TYPE, m.MCE], intervals=False, noted=False
+            f"{where} type: {source}", runs, [m.MCE, *m.CORRUPTION_BY_TYPE], intervals=False, noted=False
         )
 
 

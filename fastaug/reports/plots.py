@@ -78,6 +78,8 @@ def _draw_points(axes: Axes, panel: Panel) -> None:
     axes.scatter(x, y, s=22, c=colours, linewidths=0, zorder=3)
     axes.margins(0.08)
     axes.autoscale_view()
+    if len(points) == 1:  # or the axes would span only its interval
+        axes.set(xlim=(-4, 104), ylim=(-4, 104))
     for entry, point, spot in zip(panel.points, points, _label_places(axes, points), strict=True):
         axes.text(
             *spot, str(entry.number), color=colour(entry), ha="center", va="center", size=8, weight="bold"
@@ -114,11 +116,11 @@ def svg(panels: Sequence[Panel], key: Sequence[Entry] = ()) -> str:
             corner = (column * _WIDTH, height - (row + 1) * _HEIGHT, 0, 0)
             axes = figure.add_axes(tuple(np.add(_AXES, corner) / (width, height, width, height)))
             axes.set(title=_fitting(panel.title), xlabel=_fitting(panel.x_label), ylabel=panel.y_label)
-            axes.locator_params(nbins=5, steps=[1, 2, 5, 10])
+            axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
             (_draw_points if panel.points else _draw_curves)(axes, panel)
         if key:
             lines = [Line2D([], [], color=colour(entry), linestyle=dash(entry)) for entry in key]
-            labels = [_fitting(entry.label) for entry in key]
+            labels = [_fitting(entry.heading) for entry in key]
             figure.legend(lines, labels, loc="lower center", ncols=columns, frameon=False, fontsize=8)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

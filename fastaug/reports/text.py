@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable
-from pathlib import PureWindowsPath
+from pathlib import PurePosixPath, PureWindowsPath
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -22,8 +22,8 @@ def printable(text: str) -> str:
 
 def without_folders(value: object) -> str:
     """A stored setting as text. Of an absolute path, from whichever system, only the last part is left."""
-    path = PureWindowsPath(str(value))  # which knows both kinds of slash
-    return path.name if path.root else str(value)
+    paths = (PurePosixPath(str(value)), PureWindowsPath(str(value)))
+    return next((path.name for path in paths if path.is_absolute()), str(value))
 
 
 def data_name(data: str | None) -> str:
