@@ -17,6 +17,7 @@ from fastaug.cli.eval import Eval
 from fastaug.cli.pack import Pack
 from fastaug.cli.preview import Preview
 from fastaug.cli.report import Report
+from fastaug.cli.study import Study
 from fastaug.cli.train import Train
 from fastaug.training.distributed import is_main, process_group
 from fastaug.training.stopping import Stopped
@@ -25,11 +26,12 @@ COMMANDS: dict[str, Any] = {
     "train": Train,
     "eval": Eval,
     "report": Report,
+    "study": Study,
     "pack": Pack,
     "preview": Preview,
     "doctor": Doctor,
 }
-_ON_EVERY_RANK = (Train, Eval)
+_ON_EVERY_RANK = (Train, Eval, Study)
 _ENDED_BY_SIGNAL = 128
 
 

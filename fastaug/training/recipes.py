@@ -29,6 +29,7 @@ _COMPARISON: Rows = {
     "IAT": {"method": "iat"},
     **_augrmixat_rows((1, 1), (1, 32)),
 }
+_SHORTER_COMPARISON = {name: row for name, row in _COMPARISON.items() if name != "TRADES-1"}
 _SWEEP = _augrmixat_rows(*((first, 1) for first in range(1, 6)), *((1, 2**power) for power in range(1, 6)))
 
 
@@ -39,6 +40,7 @@ class Recipe:
     epochs: int
     rows: Rows
     evaluated: int | None = None  # held-out images; all of them by default
+    corrupted: int | None = None  # images for each corruption and severity
 
 
 RECIPES = {
@@ -46,7 +48,5 @@ RECIPES = {
     "cifar100": Recipe("cifar100", "wrn-34-10", 200, _COMPARISON),
     "tiny-imagenet": Recipe("tiny-imagenet", "preact-resnet18", 200, _COMPARISON),
     "lambda-sweep": Recipe("cifar10", "preact-resnet18", 200, _SWEEP),
-    "small": Recipe(
-        "cifar10", "wrn-10-1", 4, {name: row for name, row in _COMPARISON.items() if name != "TRADES-1"}, 1000
-    ),
+    "small": Recipe("cifar10", "wrn-10-1", 5, _SHORTER_COMPARISON, evaluated=1000, corrupted=200),
 }
