@@ -27,14 +27,14 @@ _WRAPPER = 1 / 1.1  # our loader may take a tenth longer than DALI alone
 _NVJPEG_LEVELS = 1.0  # the mean difference from libjpeg that a GPU's decoder may make
 
 
-def _linked(paths: list[str], root: Path, setting: Setting) -> Path:
+def linked(paths: list[str], root: Path, setting: Setting) -> Path:
     (root / "photos").mkdir(parents=True)
     for number, path in enumerate(islice(cycle(paths), _BATCH * _BATCHES[setting.device.type])):
         (root / "photos" / f"{number}.jpg").symlink_to(Path(path).absolute())
     return root
 
 
-def _bare(root: Path, device: torch.device, resized_crop: bool) -> Work:
+def bare(root: Path, device: torch.device, resized_crop: bool) -> Work:
     """The operators of DALI's ImageNet example, with results handed to torch uncopied, as by its iterator."""
     from nvidia.dali import Pipeline, fn
     from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
@@ -74,7 +74,7 @@ def _row(name: str, root: Path, transform: Callable | None, setting: Setting, ta
         error = (mine - expected).abs()
         assert error.mean() <= _NVJPEG_LEVELS if mine.is_cuda else error.max() <= 1, name
 
-    peers = {"DALI": _bare(root, setting.device, resized_crop=transform is not None)}
+    peers = {"DALI": bare(root, setting.device, resized_crop=transform is not None)}
     return race(
         name, lambda: sum(len(images) for images, _ in ours), peers, setting,
         check=check, target=target, warm_up=0,
@@ -88,9 +88,9 @@ def rows(setting: Setting) -> Iterator[Row]:
     alike = [path for path in paths if Image.open(path).size == _COMMON_SIZE]
     with tempfile.TemporaryDirectory() as folder:
         if alike:
-            root = _linked(alike, Path(folder, "alike"), setting)
+            root = linked(alike, Path(folder, "alike"), setting)
             yield _row("dali pipeline: decode 500x375 photos", root, None, setting, _WRAPPER)
-        root = _linked(paths, Path(folder, "all"), setting)
+        root = linked(paths, Path(folder, "all"), setting)
         name = f"dali pipeline: decode and resized crop to {_SIZE}"
         yield _row(name, root, fa.RandomResizedCrop(_SIZE), setting, 1.0)
         crop = fa.RandomResizedCrop(_SIZE, backend="dali")

@@ -7,6 +7,7 @@ from a feed, so what an operator needs stands beside the operator.
 from __future__ import annotations
 
 import os
+import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,8 @@ from torch import Tensor
 Node = Any  # DALI's DataNode: a batch that the graph will compute
 Feed = TypeVar("Feed")
 Part = TypeVar("Part")
+# The operators that an `if` becomes under `enable_conditionals`, which would rewrite our source to call them.
+_branching = fn._conditional  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,13 @@ class Scope(Generic[Feed]):
         self, read: Callable[[Feed], Any], build: Callable[[Scope[Feed], Node], Node], pixels: Node
     ) -> Node:
         """`build` on the samples for which `read` is true. The others pass at no cost. It does not nest."""
-        # An `if` becomes these two operators under `enable_conditionals`, which would rewrite our source.
         predicate = self.argument(read)
-        chosen, others = fn._conditional.split(pixels, predicate=predicate)
+        chosen, others = _branching.split(pixels, predicate=predicate)
         result = build(replace(self, predicate=predicate), chosen)
-        return fn._conditional.merge(result, others, predicate=predicate)
+        return _branching.merge(result, others, predicate=predicate)
 
     def _narrowed(self, node: Node) -> Node:
-        return node if self.predicate is None else fn._conditional.split(node, predicate=self.predicate)[0]
+        return node if self.predicate is None else _branching.split(node, predicate=self.predicate)[0]
 
 
 class Graph(Generic[Feed]):
@@ -139,8 +141,9 @@ class Shelf:
         try:
             yield graph
         finally:
+            graph.broken |= sys.is_finalizing() or os.getpid() != process  # its threads are gone
             with suppress(RuntimeError):  # an error in a batch that nobody asked for
-                while graph.pending and not graph.broken and os.getpid() == process:
+                while graph.pending and not graph.broken:
                     graph.collect()
             if not graph.broken:
                 self._idle[key] = graph

@@ -75,7 +75,7 @@ def _execute(scope: Scope[Plan], images: Images, levels: bool) -> Images:
         pixels = _blend_chains(scope, pixels if whole else pixels * 255, shape, whole)
         white, whole = 255, plan.weights is None
     if plan.hole is not None:
-        corners = _field(scope, "hole").part(lambda hole: np.float32(hole.clip(0, plan.size * 2)))
+        corners = _field(scope, "hole").part(lambda hole: hole.clip(0, plan.size * 2).astype(np.float32))
         pixels = fn.erase(
             pixels,
             anchor=corners.argument(lambda hole: hole[:, :2]),
@@ -92,8 +92,8 @@ def _execute(scope: Scope[Plan], images: Images, levels: bool) -> Images:
     return Images(pixels, shape, False)
 
 
-def _column(index: tuple[int, ...], array: np.ndarray) -> np.ndarray:
-    return array[:, *index]
+def _step(chain: int, place: int, steps: np.ndarray) -> np.ndarray:
+    return steps[:, chain, place]
 
 
 def _blend_chains(scope: Scope[Plan], pixels: Node, shape: Shape, whole: bool) -> Node:
@@ -102,9 +102,7 @@ def _blend_chains(scope: Scope[Plan], pixels: Node, shape: Shape, whole: bool) -
     _, width, depth, _ = steps.feed().shape
     chains = [pixels if whole else to_levels(pixels)] * width
     for chain, place in np.ndindex(width, depth):
-        chains[chain] = apply_step(
-            steps.part(partial(_column, (chain, place))), chains[chain], shape, plan.kinds
-        )
+        chains[chain] = apply_step(steps.part(partial(_step, chain, place)), chains[chain], shape, plan.kinds)
     if plan.weights is None:
         return chains[0]
     weights = _field(scope, "weights").input(np.float32)
@@ -160,7 +158,7 @@ def _resampled(scope: Scope[_Resampling], pixels: Node, levels: bool) -> Node:
 
 def window_arguments(scope: Scope[FramePlan]) -> tuple[Node, Node]:
     """The corner and the size of each window, rows first, for a slice or a decoder."""
-    windows = scope.part(lambda plan: np.int32(plan.window.numpy()))
+    windows = scope.part(lambda plan: plan.window.int().numpy())
     return windows.argument(lambda rows: rows[:, :2]), windows.argument(lambda rows: rows[:, 2:])
 
 
