@@ -33,7 +33,7 @@ class Measure:
     is_error: bool = False
 
     def of(self, entry: Entry) -> Reading | None:
-        return entry.evaluation and self.find(entry.evaluation)
+        return self.find(entry.evaluation) if entry.evaluation else None
 
     def percentages(self, reading: Reading) -> tuple[float, float, float]:
         """The figure, and the low and high ends of its interval."""

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Literal, get_args
 
 import numpy as np
 from matplotlib import style
@@ -20,7 +21,8 @@ from fastaug.reports.text import printable
 
 # Each is dark enough to carry a white number.
 _COLOURS = "#1f66b0 #c75300 #1d7d3a #c21f30 #7b4bb7 #7d5038 #c2338f #555f6b #77730a #0a7f8c".split()  # noqa: SIM905
-_DASHES = ("solid", "dashed", "dotted")  # these names mean the same in CSS
+Dash = Literal["solid", "dashed", "dotted"]  # these names mean the same in CSS
+_DASHES: tuple[Dash, ...] = get_args(Dash)
 _WIDTH, _HEIGHT, _KEY_LINE = 3.5, 2.8, 0.2  # inches
 _AXES = (0.62, 0.45, 2.76, 2.1)  # left, bottom, width and height within a panel, in inches
 _LABEL_ROOM = 10.0  # points
@@ -46,7 +48,7 @@ def colour(entry: Entry) -> str:
     return _COLOURS[(entry.number - 1) % len(_COLOURS)]
 
 
-def dash(entry: Entry) -> str:
+def dash(entry: Entry) -> Dash:
     return _DASHES[(entry.number - 1) // len(_COLOURS) % len(_DASHES)]
 
 
@@ -82,7 +84,14 @@ def _draw_points(axes: Axes, panel: Panel) -> None:
         axes.set(xlim=(-4, 104), ylim=(-4, 104))
     for entry, point, spot in zip(panel.points, points, _label_places(axes, points), strict=True):
         axes.text(
-            *spot, str(entry.number), color=colour(entry), ha="center", va="center", size=8, weight="bold"
+            spot[0],
+            spot[1],
+            str(entry.number),
+            color=colour(entry),
+            ha="center",
+            va="center",
+            size=8,
+            weight="bold",
         )
         leader = np.stack([point, point + 0.7 * (spot - point)])
         axes.add_artist(Line2D(*leader.T, color=colour(entry), linewidth=0.5))
