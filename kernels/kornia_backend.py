@@ -48,7 +48,9 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
     if out.dtype == torch.uint8:
         out.copy_((pixels * levels_per_unit + 0.5).floor())
     else:
-        out.copy_((pixels / (255 / levels_per_unit) - mean) / std)
+        # A tensor, because on a GPU dividing by a number multiplies by its rounded reciprocal.
+        white = constant(images.device, torch.tensor, 255 // levels_per_unit)
+        out.copy_((pixels / white - mean) / std)
 
 
 def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:

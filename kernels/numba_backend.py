@@ -1,6 +1,6 @@
 """The CPU back end: hands tensors to the Numba kernels, which know uint8 and float32."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -8,13 +8,13 @@ from torch import Tensor
 
 from fastaug.kernels.backends import is_channels_last
 from fastaug.kernels.numba_mix import run_mix
-from fastaug.kernels.numba_pass import run_plan
+from fastaug.kernels.numba_pass import run_copy, run_plan
 from fastaug.kernels.numba_resize import run_frame
-from fastaug.kernels.plan import STEP_WIDTH, FramePlan, MixPlan, Plan
+from fastaug.kernels.plan import STEP_WIDTH, Color, FramePlan, MixPlan, Plan
 from fastaug.kernels.threads import split
 
 _NATIVE = (torch.uint8, torch.float32)
-_NO_INDEX = np.empty(0, np.int64)
+_PATTERN = 256  # pixels for which the normalisation's constants are written out
 _NO_BOX = np.empty((0, 0), np.int64)
 _NO_MIRROR = np.empty(0, np.bool_)
 _NO_STEPS = np.empty((0, 0, 0, STEP_WIDTH), np.float64)
@@ -42,28 +42,44 @@ def _writable(out: Tensor) -> Tensor:
     return out if out.dtype in _NATIVE else torch.empty_like(out, dtype=torch.float32)
 
 
+@lru_cache(maxsize=64)
+def _rows(
+    color: Color, pixels: int, channels: int, interleaved: bool, dtype: type, divisor: int = 1
+) -> np.ndarray:
+    """For each plane of an image, `pixels` pixels of one colour."""
+    row = np.tile(np.array(color[:channels], np.float32) / divisor, (pixels, 1))
+    return np.ascontiguousarray(row.reshape(1, -1) if interleaved else row.T, dtype)
+
+
 def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
-    result = _writable(out)
-    count, size = out.shape[0], (images.shape[2], images.shape[3])
-    steps = _array(plan.steps, _NO_STEPS)
+    result, stored, (count, channels, height, width) = _writable(out), _as_stored(images), out.shape
+    interleaved, keeps_layout = is_channels_last(images), is_channels_last(images) == is_channels_last(out)
+    fill, _, mean, std = colors = plan.colors()
+    blank = _rows(fill, width, channels, interleaved, stored.dtype.type, 1 if stored.itemsize == 1 else 255)
     source = (
-        _as_stored(images).reshape(images.shape[0], -1),
-        size,
-        is_channels_last(images),
-        _array(index, _NO_INDEX),
+        stored.reshape(len(stored), -1),
+        stored.shape[2:4],
+        interleaved,
+        _array(index, np.arange(count)),
     )
-    stages = (
-        _array(plan.offset, _NO_BOX),
-        int(plan.border),
-        _array(plan.mirror, _NO_MIRROR),
-        steps,
-        _array(plan.weights, _NO_WEIGHTS),
-        _array(plan.hole, _NO_BOX),
-        np.array(plan.colors(), np.float32),
-    )
-    target = (_as_stored(result).reshape(count, -1), plan.size, is_channels_last(result))
-    passes = 1 + steps.shape[1] * steps.shape[2]
-    split(partial(run_plan, source, stages, target), count, plan.size[0] * plan.size[1] * passes)
+    window = (_array(plan.offset, _NO_BOX), int(plan.border), _array(plan.mirror, _NO_MIRROR), blank)
+    target = (_as_stored(result).reshape(count, -1), plan.size, is_channels_last(out))
+    if plan.steps is None and plan.hole is None and keeps_layout:
+        gain = (1 / std[0], 1 / std[1], 1 / std[2])
+        normalization = tuple(
+            _rows(each, _PATTERN, channels, interleaved, np.float32) for each in (mean, gain)
+        )
+        split(partial(run_copy, source, window, normalization, target), count, height * width)
+    else:
+        steps = _array(plan.steps, _NO_STEPS)
+        stages = (
+            steps,
+            _array(plan.weights, _NO_WEIGHTS),
+            _array(plan.hole, _NO_BOX),
+            np.array(colors, np.float32),
+        )
+        passes = 1 + steps.shape[1] * steps.shape[2]
+        split(partial(run_plan, source, window, stages, target), count, height * width * passes)
     if result is not out:
         out.copy_(result)
 

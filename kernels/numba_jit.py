@@ -13,6 +13,9 @@ _FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).
 # For functions that only other kernels call, and that allocate nothing. Without the runtime there is no
 # reference counting on slices, which costs as much as a 32-pixel row.
 kernel = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+inlined = numba.njit(
+    error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True
+)
 allocating_kernel = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 

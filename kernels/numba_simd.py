@@ -7,6 +7,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 
@@ -75,3 +76,35 @@ def add_scaled(typing: Any, total: Any, vector: Any, weight: Any) -> Any:
         return builder.fadd(values[0], scaled, flags=["contract"])
 
     return total(total, vector, types.float32), emit
+
+
+@intrinsic(prefer_literal=True)
+def mirrored(typing: Any, vector: Any, channels: Any) -> Any:
+    """The pixels of `vector` in reverse order, where each is a constant number of `channels`."""
+    size = channels.literal_value
+    order = [start + lane for start in reversed(range(0, vector.lanes, size)) for lane in range(size)]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.shuffle_vector(values[0], values[0], ir.VectorType(ir.IntType(32), len(order))(order))
+
+    return vector(vector, channels), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start to bring array[at] into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, word = _address(context, builder, array, values[0], values[1], ir.IntType(8)), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, into all levels, as data
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def holds_bytes(typing: Any, array: Any) -> Any:
+    """`array.itemsize == 1` as a constant, so that the other branch is compiled away."""
+    answer = array.dtype == types.uint8
+    return types.boolean(array), lambda context, *_: context.get_constant(types.boolean, answer)

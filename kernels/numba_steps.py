@@ -4,14 +4,12 @@ Loops count from zero over slices, and gathers use unsigned indices: otherwise N
 negative indices stops them from being vectorised.
 """
 
-import numba
 import numpy as np
 from numpy import float32, float64, int32, ndarray, uint32
 
+from fastaug.kernels.numba_jit import kernel
 from fastaug.kernels.plan import Step
 
-# Without the runtime there is no reference counting on slices, which costs as much as a 32-pixel row.
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 BLOCK = 1024  # pixels that a warp handles at a time, so that its buffers stay in the first-level cache
 INTEGER_SCRATCH = (5, BLOCK)
 FRACTION_SCRATCH = (2, BLOCK)
@@ -70,9 +68,9 @@ def _interpolate(corners: tuple, which: int, dx: float, dy: float) -> int32:
 
 
 @kernel
-def _warp(step: ndarray, source: ndarray, out: ndarray, size: tuple, scratch: tuple) -> None:
+def _warp(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int, scratch: tuple) -> None:
     centres, integers, fractions = scratch
-    fill, width = int32(step[7]), size[1]
+    width = size[1]
     at, a, b, c, d = integers[0], integers[1], integers[2], integers[3], integers[4]
     dxs, dys = fractions[0], fractions[1]
     right, below, diagonal = source[1:], source[width:], source[width + 1 :]
@@ -223,17 +221,18 @@ def _enhance(kind: int, factor: float, source: ndarray, out: ndarray, width: int
 
 
 @kernel
-def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, scratch: tuple) -> None:
+def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: bool, scratch: tuple) -> None:
     """`out` has exactly the image's length. `source` is another buffer, with a row and a pixel to spare.
 
     `scratch` is the pixel centres (x, then y), and arrays of `INTEGER_SCRATCH` and `FRACTION_SCRATCH`.
     """
     kind = int(step[0])
+    fill = int32(channel(int32(step[7]), 0) * 0x010101) if grey else int32(step[7])
     if kind == Step.NEAREST.value and step[1] == step[5] == 1 and step[2] == step[4] == 0:
         dx, dy = int(np.floor(step[3] + 0.5)), int(np.floor(step[6] + 0.5))
-        _shift(source, out, size[0], size[1], dx, dy, int32(step[7]))
+        _shift(source, out, size[0], size[1], dx, dy, fill)
     elif kind <= Step.BILINEAR.value:
-        _warp(step, source, out, size, scratch)
+        _warp(step, source, out, size, fill, scratch)
     elif kind == Step.BITS.value:
         _bits(source, out, int32(step[1]), int32(step[2]))
     elif kind == Step.AUTOCONTRAST.value:

@@ -1,8 +1,9 @@
 """AugMix (Hendrycks et al., 2020), with the magnitudes of its reference implementation."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,36 +19,39 @@ ENHANCE_OPS = ("color", "contrast", "brightness", "sharpness")
 _WARPS = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 AUGRMIXAT_OPS = ("autocontrast", "equalize", "solarize", *_WARPS)
 AUGMIX_OPS = (*AUGRMIXAT_OPS, "posterize")
+_SIZED = ("rotate", "translate_x", "translate_y")  # the other ops' steps serve images of every size
 
-# An op's magnitude at a level from 0.1 to 10. Warps also get a random sign.
-_MAGNITUDES: dict[str, Callable[[float, Size], float]] = {
-    **dict.fromkeys(("identity", "autocontrast", "equalize", "invert"), lambda level, size: 0),
-    "posterize": lambda level, size: 4 - int(0.4 * level),
-    "solarize": lambda level, size: 256 - int(25.6 * level),
-    "rotate": lambda level, size: int(3 * level),
+# An op's magnitudes at levels from 0.1 to 10. Warps also get a random sign.
+_MAGNITUDES: dict[str, Callable[[np.ndarray, Size], np.ndarray]] = {
+    **dict.fromkeys(("identity", "autocontrast", "equalize", "invert"), lambda level, size: 0 * level),
+    "posterize": lambda level, size: 4 - np.floor(0.4 * level),
+    "solarize": lambda level, size: 256 - np.floor(25.6 * level),
+    "rotate": lambda level, size: np.floor(3 * level),
     **dict.fromkeys(("shear_x", "shear_y"), lambda level, size: 0.03 * level),
-    "translate_x": lambda level, size: int(level * size[1] / 30),
-    "translate_y": lambda level, size: int(level * size[0] / 30),
+    "translate_x": lambda level, size: np.floor(level * size[1] / 30),
+    "translate_y": lambda level, size: np.floor(level * size[0] / 30),
     **dict.fromkeys(ENHANCE_OPS, lambda level, size: 0.1 + 0.18 * level),
 }
 _LEVELS = 256  # the continuous level is drawn from this many evenly spaced values
 _MAX_DEPTH = 3
 
 
+@lru_cache(maxsize=256)
+def _op_steps(name: str, severity: float, size: Size, interpolation: str, fill: Color) -> np.ndarray:
+    """A step for every level and sign of one op."""
+    levels = 0.1 + (severity - 0.1) * (np.arange(_LEVELS) + 0.5) / _LEVELS
+    magnitudes = np.outer(_MAGNITUDES[name](levels, size), (1, -1 if name in _WARPS else 1))
+    distinct, rows = np.unique(magnitudes.ravel(), return_inverse=True)
+    steps = [lower(name, magnitude, size, interpolation, fill) for magnitude in distinct.tolist()]
+    return np.array(steps, np.float64)[rows]
+
+
 def _step_table(ops: tuple[str, ...], severity: float, size: Size, interpolation: str, fill: Color) -> Tensor:
     """Row 0 does nothing; the others are every op, level and sign, all equally likely."""
-    levels = [0.1 + (severity - 0.1) * (i + 0.5) / _LEVELS for i in range(_LEVELS)]
-    choices = [("identity", 0.0)] + [
-        (name, _MAGNITUDES[name](level, size) * (sign if name in _WARPS else 1))
-        for name in ops
-        for level in levels
-        for sign in (1, -1)
+    steps = [
+        _op_steps(name, severity, size if name in _SIZED else (1, 1), interpolation, fill) for name in ops
     ]
-    distinct = {choice: row for row, choice in enumerate(dict.fromkeys(choices))}
-    steps = torch.tensor(
-        [lower(*choice, size, interpolation, fill) for choice in distinct], dtype=torch.float64
-    )
-    return steps[[distinct[choice] for choice in choices]]
+    return torch.from_numpy(np.concatenate([np.zeros((1, STEP_WIDTH)), *steps]))
 
 
 def _depth_thresholds() -> Tensor:

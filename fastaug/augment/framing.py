@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -29,6 +30,21 @@ def _interval(name: str, value: Sequence[float]) -> tuple[float, float]:
     return checks.number(name, low, 0), checks.number(f"the upper end of {name}", high, low)
 
 
+def _keeping_aspect(sizes: Tensor, shorter: int, longest: float) -> Tensor:
+    short, long = sizes.aminmax(dim=1, keepdim=True)
+    wanted = (shorter * long / short).floor()
+    new_long = wanted.clamp_max(longest)
+    new_short = (new_long * shorter / wanted).floor().clamp_min(1)
+    return torch.where(sizes == short, new_short, new_long)
+
+
+@lru_cache(maxsize=1024)
+def _size_keeping_aspect(size: Size, shorter: int, longest: float) -> Size:
+    sizes = torch.tensor([size], dtype=torch.float64, device="cpu")
+    height, width = _keeping_aspect(sizes, shorter, longest)[0].long().tolist()
+    return height, width
+
+
 class Resize(Framer):
     """Resize to (height, width), or the shorter side to one number with the longer at most `max_size`."""
 
@@ -54,22 +70,12 @@ class Resize(Framer):
             math.inf if max_size is None else checks.integer("max_size", max_size, self.shorter + 1)
         )
 
-    def _keeping_aspect(self, sizes: Tensor) -> Tensor:
-        short, long = sizes.aminmax(dim=1, keepdim=True)
-        wanted = (self.shorter * long / short).floor()
-        new_long = wanted.clamp_max(self.longest)
-        new_short = (new_long * self.shorter / wanted).floor().clamp_min(1)
-        return torch.where(sizes == short, new_short, new_long)
-
     def result_size(self, size: Size) -> Size:
-        if self.size is not None:
-            return self.size
-        height, width = self._keeping_aspect(doubles(*size).cpu()[None])[0].long().tolist()
-        return height, width
+        return self.size or _size_keeping_aspect(size, self.shorter, self.longest)
 
     def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
         if self.size is None:
-            return frame.resized(self._keeping_aspect(frame.sizes))
+            return frame.resized(_keeping_aspect(frame.sizes, self.shorter, self.longest))
         return frame.resized(constant(batch.device, doubles, *self.size))
 
     def extra_repr(self) -> str:

@@ -83,8 +83,7 @@ class Mixer(Seeded, ABC):
                 )
             return labels.to(device, torch.float32)
         labels = checks.class_ids(labels, count)
-        if self._may_read(labels.device):
-            checks.class_range(labels, self.num_classes)
+        self._check_values(checks.class_range, labels, self.num_classes)
         targets = torch.zeros(shape, dtype=torch.float32, device=device)
         return targets.scatter_(1, labels.to(device)[:, None], 1.0)
 

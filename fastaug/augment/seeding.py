@@ -1,6 +1,7 @@
 """Where a module's random numbers come from."""
 
 import os
+from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
@@ -56,6 +57,13 @@ class Seeded(nn.Module):
         first = device not in self._devices_checked
         self._devices_checked.add(device)
         return first and can_wait_for(device)
+
+    def _check_values(self, check: Callable[..., None], values: Tensor, *arguments: object) -> None:
+        """Call `check(values, *arguments)` if `_may_read` allows. A check that fails is made again."""
+        if self._may_read(values.device):
+            self._devices_checked.discard(values.device)
+            check(values, *arguments)
+            self._devices_checked.add(values.device)
 
 
 def can_wait_for(device: torch.device) -> bool:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from fastaug.augment import checks
 from fastaug.augment.frame import Frame
+from fastaug.augment.mixers import Mixer
 from fastaug.augment.seeding import Seeded
 from fastaug.kernels import backends
 from fastaug.kernels.constants import constant
@@ -81,8 +82,8 @@ class Transform(Seeded, ABC):
     def forward(self, images: Tensor, *, draws: Draws | None = None) -> Tensor:
         batch = checks.batch(images)
         # Inside a model, an attack's random start may lie just outside the range.
-        if batch.dtype != torch.uint8 and not batch.requires_grad and self._may_read(batch.device):
-            checks.unit_range(batch)
+        if batch.dtype != torch.uint8 and not batch.requires_grad:
+            self._check_values(checks.unit_range, batch)
         result = backends.execute(self.plans(batch, draws), batch, backend=self.backend)
         return result if images.ndim == 4 else result[0]
 
@@ -116,19 +117,30 @@ class Framer(Transform):
         batch.frame, batch.framers = frame, [*earlier, self]
 
 
+def _checked_member(member: object) -> Transform:
+    if isinstance(member, Transform):
+        return member
+    if isinstance(member, type):
+        raise TypeError(f"Compose takes an instance such as {member.__name__}(), not the class")
+    kind = type(member)
+    if isinstance(member, Mixer):
+        raise TypeError(
+            f"{kind.__name__} needs labels, so call it after Compose or give it to Loader as mixer="
+        )
+    raise TypeError(
+        f"Compose takes fastaug transforms, not {kind.__module__}.{kind.__name__}; chain others with nn.Sequential"
+    )
+
+
 class Compose(Transform):
     """Transforms in sequence, fused into as few passes as possible. Its seed serves members without one."""
 
     def __init__(
         self, transforms: Iterable[Transform], *, seed: int | None = None, backend: str | None = None
     ) -> None:
-        members = list(transforms)
-        for member in members:
-            if not isinstance(member, Transform):
-                name = f"{type(member).__module__}.{type(member).__name__}"
-                raise TypeError(
-                    f"Compose takes fastaug transforms, not {name}; chain others with nn.Sequential"
-                )
+        if not isinstance(transforms, Iterable):
+            raise TypeError(f"Compose takes a list of transforms, not one {type(transforms).__name__}")
+        members = [_checked_member(member) for member in transforms]
         wanted = {member.backend for member in members if member.backend}
         if backend is None and len(wanted) > 1:
             raise ValueError(f"a Compose runs on one backend, but its members ask for {sorted(wanted)}")

@@ -87,6 +87,18 @@ def test_padded_crops_equal_torchvision(runner, border, dtype):
         assert torch.equal(result, expected.flip(2) if n % 2 == 0 else expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_crops_and_flips_of_rows_that_fill_several_vectors(runner, mode, dtype):
+    for width in (16, 19, 37):
+        images = in_dtype(noise(4, 3, 5, width), dtype)
+        crop = fa.RandomCrop((5, width), 4, fill=(1, 2, 3), padding_mode=mode)
+        plans = drawn([crop, fa.RandomHorizontalFlip(), fa.Normalize(MEAN, STD)], images, width)
+        for stored in (images, images.contiguous(memory_format=torch.channels_last)):
+            assert_close(runner.execute(plans[:2], stored), replay(plans[:2], images))
+            assert_close(runner.execute(plans, stored), replay(plans, images))
+
+
 def test_crops_and_holes_may_lie_wholly_outside(runner):
     images = noise(4, 3, 5, 6)
     corners = torch.tensor([[-20, 0], [0, -20], [20, 0], [2, 20]])
@@ -98,7 +110,7 @@ def test_crops_and_holes_may_lie_wholly_outside(runner):
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
 def test_normalize_equals_torchvision(runner, dtype):
-    images = noise(2, 3, 5, 6)
+    images = noise(2, 3, 17, 19).contiguous(memory_format=torch.channels_last)
     result = runner.transform(fa.Normalize(MEAN, STD), in_dtype(images, dtype))
     torch.testing.assert_close(result, tv.normalize(images / 255, MEAN, STD), rtol=0, atol=1e-6)
 
@@ -110,7 +122,7 @@ def test_a_blend_is_normalised_without_rounding(runner):
 
 
 def test_a_blend_of_white_stays_in_range(runner):
-    result = runner.transform(fa.AugMix(ops=["identity"]), torch.ones(40, 1, 1, 1))
+    result = runner.transform(fa.AugMix(ops=["identity"]), torch.ones(16, 1, 1, 1))
     assert result.min() > 0.9999 and result.max() <= 1
 
 

@@ -1,0 +1,108 @@
+"""Choosing a back end, fusing plans, and threads."""
+
+import multiprocessing
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import fastaug as fa
+from fastaug.kernels import backends, numba_backend, parity
+from fastaug.kernels.numba_resize import resize_image
+from fastaug.kernels.threads import split
+from tests.kernels.reference import from_pillow, pillow_frame, to_pillow
+from tests.kernels.runners import draws_for
+from tests.kernels.samples import assert_close, noise
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def test_the_usual_recipes_take_one_pass_and_two():
+    images = noise(2, 3, 32, 32)
+    rest = [fa.RandomHorizontalFlip(), fa.AugMix(), fa.Cutout(), fa.Normalize(0.5, 0.5)]
+    assert len(backends.fused(fa.Compose([fa.RandomCrop(32, 4), *rest]).plans(images))) == 1
+    assert len(backends.fused(fa.Compose([fa.Resize(24), fa.CenterCrop(16), *rest]).plans(images))) == 2
+
+
+def test_defaults(device):
+    assert backends.default_backend(device) == {"cpu": "numba", "cuda": "triton"}[device.type]
+    assert backends.default_backend(torch.device("meta")) == "kornia"
+
+
+@pytest.mark.parametrize(
+    ("capability", "problem", "chosen"),
+    [((7, 0), None, "triton"), ((7, 0), "off", "kornia"), ((8, 0), "off", "triton")],
+)
+def test_an_old_card_gets_triton_only_after_the_self_check(monkeypatch, capability, problem, chosen):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(parity, "disagreement", lambda backend, device: problem)
+    assert backends.default_backend.__wrapped__(torch.device("cuda", 0)) == chosen
+
+
+def test_the_self_check_names_wrong_pixels_and_failures(monkeypatch):
+    monkeypatch.setattr(numba_backend, "mix", lambda plan, images, out: out.copy_(images))
+    assert "levels off on a mix" in parity.disagreement("numba", "cpu")
+    assert "ValueError: the numba backend runs on the CPU" in parity.disagreement("numba", "meta")
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 1000])
+def test_threads_cover_each_image_once(set_threads, count):
+    set_threads(5)
+    seen = []
+    split(lambda start, stop: seen.extend(range(start, stop)), count, 100_000)
+    assert sorted(seen) == list(range(count))
+
+
+@pytest.mark.parametrize("count", [2, 100])
+def test_a_failure_in_another_thread_reaches_the_caller(set_threads, count):
+    def kernel(start, stop):
+        if stop == count:
+            raise MemoryError
+
+    set_threads(3)
+    with pytest.raises(MemoryError):
+        split(kernel, count, 1_000_000)
+
+
+@pytest.mark.filterwarnings("ignore:This process.*multi-threaded")
+@pytest.mark.parametrize("count", [2, 100])
+def test_a_forked_child_starts_threads_of_its_own(set_threads, count):
+    set_threads(3)
+    arguments = (lambda start, stop: None, count, 1_000_000)
+    split(*arguments)
+    child = multiprocessing.get_context("fork").Process(target=split, args=arguments, daemon=True)
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+def test_results_do_not_depend_on_threads(set_threads):
+    images, labels = noise(301, 3, 40, 40), torch.arange(301)
+    transform = fa.Compose([fa.RandomResizedCrop(48), fa.AugMix(all_ops=True)])
+
+    def run(_=None):
+        draws = draws_for(images)
+        return fa.ResizeMix(301)(transform(images, draws=draws), labels, draws=draws)[0]
+
+    set_threads(1)
+    expected = run()
+    set_threads(3)
+    with ThreadPoolExecutor(4) as callers:
+        assert all(torch.equal(result, expected) for result in [run(), *callers.map(run, range(4))])
+
+
+def test_one_decoded_image_is_resized_as_in_pillow():
+    image, window = noise(1, 3, 40, 50)[0], (3, 4, 30, 41)
+    padded = np.dstack([image.permute(1, 2, 0), np.zeros((40, 50), np.uint8)])
+    out = np.empty((11, 13, 3), np.uint8)
+    resize_image(padded, window, window, out)
+    expected = from_pillow(pillow_frame(to_pillow(image), window, window, (11, 13)))
+    assert_close(torch.from_numpy(out).permute(2, 0, 1), expected, 1)
+    with pytest.raises(ValueError, match="not inside"):
+        resize_image(padded, (30, 0, 30, 41), window, out)
