@@ -41,14 +41,13 @@ def default_backend(device: torch.device) -> str:
         return "numba"
     if device.type != "cuda" or importlib.util.find_spec("triton") is None:
         return "kornia"
-    if torch.cuda.get_device_capability(device) >= (8, 0):
-        return "triton"
-    # Triton still compiles for older cards but no longer supports them, so it has to earn its place.
-    from fastaug.kernels.parity import disagreement
+    from fastaug.kernels import parity
 
-    problem = disagreement("triton", device)
+    # Triton still compiles for older cards but no longer supports them, so there it has to earn its place.
+    supported = torch.cuda.get_device_capability(device) >= (8, 0)
+    problem = parity.triton_failure(device) if supported else parity.disagreement("triton", device)
     if problem:
-        logger.warning("Using the kornia back end, because on this card %s", problem)
+        logger.warning("Using the kornia back end, because on %s %s", device, problem)
     return "kornia" if problem else "triton"
 
 

@@ -43,19 +43,18 @@ def _writable(out: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=64)
-def _rows(
-    color: Color, pixels: int, channels: int, interleaved: bool, dtype: type, divisor: int = 1
-) -> np.ndarray:
+def _rows(color: Color, pixels: int, channels: int, interleaved: bool) -> np.ndarray:
     """For each plane of an image, `pixels` pixels of one colour."""
-    row = np.tile(np.array(color[:channels], np.float32) / divisor, (pixels, 1))
-    return np.ascontiguousarray(row.reshape(1, -1) if interleaved else row.T, dtype)
+    row = np.tile(np.array(color[:channels], np.float32), (pixels, 1))
+    return np.ascontiguousarray(row.reshape(1, -1) if interleaved else row.T)
 
 
 def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
     result, stored, (count, channels, height, width) = _writable(out), _as_stored(images), out.shape
     interleaved, keeps_layout = is_channels_last(images), is_channels_last(images) == is_channels_last(out)
     fill, _, mean, std = colors = plan.colors()
-    blank = _rows(fill, width, channels, interleaved, stored.dtype.type, 1 if stored.itemsize == 1 else 255)
+    blank = _rows(fill, width, channels, interleaved)
+    blank = blank.astype(np.uint8) if stored.itemsize == 1 else blank / np.float32(255)
     source = (
         stored.reshape(len(stored), -1),
         stored.shape[2:4],
@@ -66,9 +65,7 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
     target = (_as_stored(result).reshape(count, -1), plan.size, is_channels_last(out))
     if plan.steps is None and plan.hole is None and keeps_layout:
         gain = (1 / std[0], 1 / std[1], 1 / std[2])
-        normalization = tuple(
-            _rows(each, _PATTERN, channels, interleaved, np.float32) for each in (mean, gain)
-        )
+        normalization = tuple(_rows(each, _PATTERN, channels, interleaved) for each in (mean, gain))
         split(partial(run_copy, source, window, normalization, target), count, height * width)
     else:
         steps = _array(plan.steps, _NO_STEPS)

@@ -89,7 +89,7 @@ def punch(total: ndarray, size: tuple, hole: ndarray, fill: ndarray, in_levels: 
 
 
 @kernel
-def _finished(value: float, to_units: tuple, mean: float, gain: float, out: ndarray) -> float:
+def _finished(value: float, to_units: tuple, mean: float, gain: float, out: ndarray) -> float | float32:
     value = _scaled(value, to_units)
     return value + float32(0.5) if holds_bytes(out) else (value - mean) * gain
 

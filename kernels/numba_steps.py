@@ -143,7 +143,7 @@ def _equalizing_table(table: ndarray, pixels: int, shift: int) -> None:
     for level in range(256):
         below, table[level] = below + table[level], below
     for level in range(256):  # a float division vectorises, and its floor is exact at these sizes
-        table[level] = min(int32(table[level] / step), 255) << shift
+        table[level] = int32(min(table[level] / step, 255.0)) << shift
 
 
 @kernel

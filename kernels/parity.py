@@ -74,29 +74,35 @@ def _levels(plan: Plan | FramePlan | MixPlan, images: Tensor, backend: str, devi
     return result.cpu().double() * (1 if result.dtype == torch.uint8 else 255)
 
 
-def _triton_draws(seed: int, ids: Tensor, count: int, device: torch.device) -> Tensor:
-    from fastaug.kernels.triton_draws import uniform
+def _wrong_pixels(backend: str, device: torch.device) -> str | None:
+    noise = uniform_in_torch(0, torch.arange(_COUNT), 3 * _SIZE[0] * _SIZE[1]).view(_COUNT, *_SIZE, 3)
+    images = (20 + 200 * noise.square()).to(torch.uint8).permute(0, 3, 1, 2)
+    for name, plan, bound in _cases():
+        try:
+            expected = _levels(plan, images, "kornia", torch.device("cpu"))
+            error = (_levels(plan, images, backend, device) - expected).abs().max().item()
+        except Exception as failure:  # a compiler or a driver may raise anything
+            return f"the {backend} back end failed on {name}: {type(failure).__name__}: {failure}"
+        if not error <= bound:
+            return f"the {backend} back end is {error:.3g} levels off on {name}"
+    return None
 
-    return uniform(seed, ids.to(device), count).cpu()
+
+def triton_failure(device: torch.device) -> str | None:
+    """None if Triton's smallest kernel, which draws random numbers, builds and runs right on `device`."""
+    seed, ids = derive_seed("parity"), torch.arange(_COUNT, device="cpu")
+    try:
+        from fastaug.kernels.triton_draws import uniform
+
+        drawn = uniform(seed, ids.to(device), 200).cpu()
+    except Exception as failure:  # most often, there is no C compiler for Triton's launcher
+        return f"the triton back end cannot run: {type(failure).__name__}: {failure}"
+    right = torch.equal(drawn, uniform_in_torch(seed, ids, 200))
+    return None if right else "the triton back end draws the wrong random numbers"
 
 
 def disagreement(backend: str, device: torch.device | str) -> str | None:
     """None if `backend` gets every primitive, frame and mix right on `device`; otherwise what went wrong."""
-    device, drawn = (
-        torch.device(device),
-        (derive_seed("parity"), torch.arange(_COUNT), 3 * _SIZE[0] * _SIZE[1]),
-    )
-    noise = uniform_in_torch(*drawn)
-    images = (20 + 200 * noise.square()).to(torch.uint8).view(_COUNT, *_SIZE, 3).permute(0, 3, 1, 2)
-    try:
-        for name, plan, bound in _cases():
-            expected = _levels(plan, images, "kornia", torch.device("cpu"))
-            error = (_levels(plan, images, backend, device) - expected).abs().max().item()
-            if not error <= bound:
-                return f"the {backend} back end is {error:.3g} levels off on {name}"
-        name = "random numbers"
-        if backend == "triton" and not torch.equal(_triton_draws(*drawn, device), noise):
-            return "the triton back end draws the wrong random numbers"
-    except Exception as failure:  # a compiler or a driver may raise anything
-        return f"the {backend} back end failed on {name}: {type(failure).__name__}: {failure}"
-    return None
+    with torch.device("cpu"):
+        problem = _wrong_pixels(backend, torch.device(device))
+    return problem or (triton_failure(torch.device(device)) if backend == "triton" else None)

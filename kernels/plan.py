@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from typing import TypeVar
@@ -122,7 +123,8 @@ AnyPlan = TypeVar("AnyPlan", bound=Plan | FramePlan | MixPlan)
 
 def moved(plan: AnyPlan, device: torch.device) -> AnyPlan:
     """A copy of `plan` with its tensors on `device`."""
-    values = {field.name: getattr(plan, field.name) for field in fields(plan)}
-    return replace(
-        plan, **{name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
-    )
+    result = copy(plan)
+    for field in fields(plan):
+        if isinstance(value := getattr(plan, field.name), Tensor):
+            setattr(result, field.name, value.to(device))
+    return result

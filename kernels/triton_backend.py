@@ -1,4 +1,4 @@
-"""The CUDA back end: hands tensors to the Triton kernels. A warm call neither copies from the host nor waits."""
+"""The CUDA back end: hands tensors to the Triton kernels. A warm call never waits on the host."""
 
 import torch
 import triton

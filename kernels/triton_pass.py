@@ -145,7 +145,7 @@ def finish(
     CHANNELS: constexpr,
     INTERLEAVED: constexpr,
 ) -> None:
-    """Blend the image with its chains, punch the hole, normalise and store. Values keep the source's units."""
+    """Blend the image with its chains, punch the hole, normalise and store, in the source's units."""
     LEVELS_PER_UNIT: constexpr = 1.0 if images.dtype.element_ty == tl.uint8 else 255.0
     pixels = height * width
     n, at, which, pixel = locate(pixels, CHANNELS, INTERLEAVED)

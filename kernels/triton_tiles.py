@@ -30,7 +30,7 @@ def locate(pixels: tensor, CHANNELS: constexpr, INTERLEAVED: constexpr) -> tuple
 @triton.jit
 def image_at(images: tensor, index: tensor, n: tensor, image_stride: tensor) -> tensor:
     if index is not None:
-        n = tl.load(index + n)
+        n = tl.load(index + n).to(tl.int64)
     return images + n * image_stride
 
 

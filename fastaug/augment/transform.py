@@ -128,7 +128,8 @@ def _checked_member(member: object) -> Transform:
             f"{kind.__name__} needs labels, so call it after Compose or give it to Loader as mixer="
         )
     raise TypeError(
-        f"Compose takes fastaug transforms, not {kind.__module__}.{kind.__name__}; chain others with nn.Sequential"
+        f"Compose takes fastaug transforms, not {kind.__module__}.{kind.__name__}; "
+        "chain others with nn.Sequential"
     )
 
 

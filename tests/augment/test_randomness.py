@@ -113,7 +113,8 @@ def digest():
 
 
 def test_one_seed_gives_the_same_batch_in_another_process():
-    code = f"import torch, tests.augment.test_randomness as t; torch.set_num_threads({torch.get_num_threads() + 1})"
+    threads = torch.get_num_threads() + 1
+    code = f"import torch, tests.augment.test_randomness as t; torch.set_num_threads({threads})"
     output = subprocess.check_output(
         [sys.executable, "-c", f"{code}; print(t.digest())"],
         cwd=Path(__file__).parents[2],

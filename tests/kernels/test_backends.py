@@ -2,13 +2,14 @@
 
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 import fastaug as fa
-from fastaug.kernels import backends, numba_backend, parity
+from fastaug.kernels import backends, numba_backend, parity, triton_draws
 from fastaug.kernels.numba_resize import resize_image
 from fastaug.kernels.threads import split
 from tests.kernels.reference import from_pillow, pillow_frame, to_pillow
@@ -41,8 +42,16 @@ def test_defaults(device):
 )
 def test_an_old_card_gets_triton_only_after_the_self_check(monkeypatch, capability, problem, chosen):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(parity, "triton_failure", lambda device: None)
     monkeypatch.setattr(parity, "disagreement", lambda backend, device: problem)
     assert backends.default_backend.__wrapped__(torch.device("cuda", 0)) == chosen
+
+
+def test_a_card_on_which_triton_cannot_run_gets_kornia_and_a_warning(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(triton_draws, "uniform", Mock(side_effect=RuntimeError("Failed to find C compiler")))
+    assert backends.default_backend.__wrapped__(torch.device("cuda", 0)) == "kornia"
+    assert "the triton back end cannot run" in caplog.text
 
 
 def test_the_self_check_names_wrong_pixels_and_failures(monkeypatch):
