@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastaug.training.attacks import _logits
+from fastaug.training.attacks import checked_logits
 from fastaug.training.frozen import frozen
 from fastaug.training.precision import autocast
 
@@ -42,7 +42,7 @@ class Network(nn.Module):
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = _logits(self.model, images.clone(memory_format=self.layout))
+        logits = checked_logits(self.model, images.clone(memory_format=self.layout))
         if images.requires_grad and torch.is_grad_enabled() and not logits.requires_grad:
             raise ValueError(
                 "the model's output has no gradient with respect to its input, so no attack can run"

@@ -23,7 +23,7 @@ def unit_floats(images: Tensor) -> Tensor:
     return images / 255 if images.dtype == torch.uint8 else images.detach()
 
 
-def _logits(model: nn.Module, images: Tensor) -> Tensor:
+def checked_logits(model: nn.Module, images: Tensor) -> Tensor:
     logits = model(images)
     if not isinstance(logits, Tensor) or logits.ndim != 2:
         found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
@@ -108,7 +108,7 @@ class PGD(Seeded):
         clean = widened(images)
         lower, upper = (clean - self.eps).clamp_(0, 1), (clean + self.eps).clamp_(0, 1)
         if self.loss == "kl":
-            clean_probabilities = _logits(model, images.clone()).softmax(1)
+            clean_probabilities = checked_logits(model, images.clone()).softmax(1)
             labels = clean_probabilities.argmax(1)
         assert labels is not None
         adversarial = self._start(clean, draws) if self.random_start else clean.clone()
@@ -116,7 +116,7 @@ class PGD(Seeded):
         for step in range(self.steps):
             with torch.enable_grad():
                 # A copy, so that a model may work on its input in place.
-                output = _logits(model, adversarial.requires_grad_().to(images.dtype, copy=True))
+                output = checked_logits(model, adversarial.requires_grad_().to(images.dtype, copy=True))
             logits = output.detach()
             if step == 0:
                 if check_labels:

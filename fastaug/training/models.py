@@ -106,4 +106,4 @@ def create_model(name: str, num_classes: int = 10, *, channels: int = 3) -> Clas
     """A new, channels-last `wrn-D-K`, `preact-resnet18`, `resnet18` or `resnet50`, for any image size."""
     num_classes, channels = checks.integer("num_classes", num_classes), checks.integer("channels", channels)
     model = Classifier(*_features(name, channels), num_classes, channels)
-    return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return model.to(memory_format=torch.channels_last)

@@ -44,9 +44,9 @@ def _try_out(model: nn.Module, images: Tensor, num_classes: int) -> None:
 def choose_layout(model: nn.Module, images: Tensor, num_classes: int) -> None:
     """Make the model channels-last, unless it cannot run so (as one that calls `view` cannot)."""
     try:
-        _try_out(model.to(memory_format=torch.channels_last), images, num_classes)  # type: ignore[call-overload]
+        _try_out(model.to(memory_format=torch.channels_last), images, num_classes)
     except RuntimeError:
-        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        model.to(memory_format=torch.contiguous_format)
         model.register_forward_pre_hook(_contiguous)
         try:
             _try_out(model, images, num_classes)

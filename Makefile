@@ -1,0 +1,35 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench extras
+
+demo: .venv/.base
+	$(BIN)/fastaug train
+
+# One thread for each worker. Tests of an extra that is not installed are skipped.
+test: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m bench $(if $(DATA),--data "$(DATA)")
+
+# FFCV is compiled, and needs apt. The corruptions' own OpenCV would overwrite its headless one.
+extras: .venv/.dev
+	$(BIN)/pip install --quiet --editable ".[dali,autoattack,tensorboard]" scikit-image
+	PYTHON=$(BIN)/python bash scripts/install-ffcv.sh
+	$(BIN)/pip install --quiet --no-deps imagecorruptions-imaug
+
+.venv/.base: pyproject.toml
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
