@@ -16,7 +16,8 @@ from torch import nn
 
 import fastaug as fa
 from fastaug.evaluation.network import true_fp32
-from fastaug.training.data import evaluation_loader, has_held_out_split, open_data
+from fastaug.evaluation.samples import open_held_out
+from fastaug.training.data import evaluation_loader
 from fastaug.training.runs import Run
 
 EPS, STEP_SIZE = 0.031, 0.003
@@ -67,9 +68,9 @@ def attack_strength(
     """
     settings = Run(run).settings()
     data = settings["data"] if data is None else data
-    source = open_data(data, "test" if has_held_out_split(data) else None, settings["classes"])
+    source, _ = open_held_out(data, settings["classes"])
     many, few, some = (
-        evaluation_loader(source, size=settings["size"], limit=count, batch_size=128, device=device)
+        evaluation_loader(source, size=settings["size"], limit=count, batch_size=64, device=device)
         for count in (limit, autoattack_limit, radius_limit)
     )
     network = fa.load_model(run, model).to(many.device)

@@ -2,7 +2,7 @@
 
 from fastaug.evaluation.measuring import DEFAULT_MEASURES, MEASURES
 from fastaug.evaluation.of_models import evaluate
-from fastaug.evaluation.of_runs import evaluate_runs
+from fastaug.evaluation.of_runs import check_corruptions, evaluate_runs
 from fastaug.evaluation.results import Evaluation, Score, read_evaluations
 from fastaug.evaluation.text import describe
 
@@ -11,6 +11,7 @@ __all__ = [
     "MEASURES",
     "Evaluation",
     "Score",
+    "check_corruptions",
     "describe",
     "evaluate",
     "evaluate_runs",

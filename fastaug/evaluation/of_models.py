@@ -13,8 +13,8 @@ from fastaug.evaluation.findings import Findings
 from fastaug.evaluation.measuring import DEFAULT_MEASURES, Examination, Request, Subject
 from fastaug.evaluation.network import borrowed, device_of, true_fp32, weights_digest
 from fastaug.evaluation.results import Evaluation, Setting
-from fastaug.evaluation.samples import Samples, own_share
-from fastaug.pipelines import Loader, open_source, splits
+from fastaug.evaluation.samples import Samples, open_held_out, own_share
+from fastaug.pipelines import Loader
 from fastaug.training.data import evaluation_loader
 
 BATCH_SIZE = 128
@@ -30,8 +30,7 @@ def _loader(data: Any, classes: Sequence[str] | None, **options: Any) -> tuple[L
         raise TypeError(
             "pass the DataLoader's .dataset, so that each image can be told apart from the others"
         )
-    held_out = "test" in splits(data)
-    source = open_source(data, "test" if held_out else None, classes)
+    source, held_out = open_held_out(data, classes)
     return evaluation_loader(source, **options, **own_share()), "test" if held_out else "all"
 
 

@@ -16,8 +16,8 @@ from fastaug.evaluation.measuring import DEFAULT_MEASURES, Examination, Request,
 from fastaug.evaluation.network import borrowed, true_fp32, weights_digest
 from fastaug.evaluation.of_models import BATCH_SIZE
 from fastaug.evaluation.results import Evaluation, Setting, file_content, read_evaluations
-from fastaug.evaluation.samples import Samples, from_all_ranks, own_share
-from fastaug.training.data import evaluation_loader, has_held_out_split, open_data, stored_name
+from fastaug.evaluation.samples import Samples, from_all_ranks, open_held_out, own_share
+from fastaug.training.data import evaluation_loader, stored_name
 from fastaug.training.distributed import is_main
 from fastaug.training.runs import Run, load_model
 
@@ -45,6 +45,13 @@ def _save(run: Run, findings: Findings) -> None:
             merged.recall(stored)
             others = [each for each in stored if each.setting != findings.setting]
             run.save_evaluation(file_content([merged.evaluation(), *others]))
+
+
+def check_corruptions(corruptions: str | os.PathLike[str], data: str | None, size: int | None = None) -> None:
+    """Raise now what evaluating a run on `data` would raise of these corruptions. All ranks call it."""
+    source, _ = open_held_out(data, None)
+    loader = evaluation_loader(source, size=size, limit=1, device="cpu", pipeline="stream", **own_share())
+    Request((), 0, 0, corruptions, None).corruption_set(Samples(loader), size, None)
 
 
 def evaluate_runs(
@@ -82,9 +89,9 @@ def evaluate_runs(
     # One rank's view of the files, so that all skip the same work.
     stored = from_all_ranks([read_evaluations(run.evaluation) for run in runs])[0]
 
-    held_out, trained_on = has_held_out_split(data), [each["data"] for each in settings.values()]
+    source, held_out = open_held_out(data, classes)
+    trained_on = [each["data"] for each in settings.values()]
     split = "test" if held_out else "train" if data in trained_on else "all"
-    source = open_data(data, "test" if held_out else None, classes)
     loader = evaluation_loader(
         source, size=size, batch_size=batch_size, limit=limit, device=device, pipeline=pipeline, **own_share()
     )

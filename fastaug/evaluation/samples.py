@@ -5,9 +5,9 @@ import hashlib
 import math
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -17,7 +17,9 @@ from torch import Tensor
 from fastaug.augment import checks
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.pipelines import Loader
+from fastaug.pipelines.source import Source
 from fastaug.training.attacks import unit_floats
+from fastaug.training.data import has_held_out_split, open_data
 from fastaug.training.distributed import world_size
 from fastaug.training.progress import progress, time_left
 
@@ -35,6 +37,12 @@ class Batch(NamedTuple):
 
     def rows(self, chosen: Tensor | slice) -> "Batch":
         return Batch(*(part[chosen] for part in self))
+
+
+def open_held_out(data: Any, classes: Sequence[str] | None) -> tuple[Source, bool]:
+    """The held-out split, or else all of the data, and whether it is held out. None is the synthetic set."""
+    held_out = has_held_out_split(data)
+    return open_data(data, "test" if held_out else None, classes), held_out
 
 
 def own_share() -> dict[str, int]:

@@ -131,7 +131,7 @@ class Rounding(Linear):
 
 
 class Softmax(Linear):
-    """Returns saturated probabilities of its own choosing where logits belong."""
+    """Returns saturated probabilities where logits belong."""
 
     def forward(self, images):
         return (1000 * super().forward(images)).softmax(1)

@@ -11,7 +11,8 @@ import torch
 
 import fastaug as fa
 from fastaug.cli.main import main
-from fastaug.evaluation import evaluate_runs, generated, read_evaluations
+from fastaug.evaluation import check_corruptions, evaluate_runs, generated, read_evaluations
+from fastaug.training.synthetic import CLASSES
 from tests.evaluation.problems import LINEAR, Linear, linear_run, problem, save_arrays
 from tests.evaluation.test_corruptions import save_cifar_c
 
@@ -107,6 +108,13 @@ def test_each_set_of_corruptions_is_kept(runs, tmp_path, passes):
     assert passes == []
 
 
+def test_corruptions_can_be_checked_before_there_is_a_run(tmp_path):
+    save_cifar_c(tmp_path / "C", IMAGES[:8], LABELS[:8], ["fog"])
+    check_corruptions(tmp_path / "C", str(save_arrays(tmp_path / "data.npz", IMAGES, LABELS)))
+    with pytest.raises(ValueError, match="has 4 classes, but the model's data has 10"):
+        check_corruptions(tmp_path / "C", None)
+
+
 def test_corruptions_are_generated_once_for_all_runs(tmp_path, extra, monkeypatch):
     extra("imagecorruptions")
     images, labels, patterns = problem(4, side=32)
@@ -130,8 +138,6 @@ def test_an_interrupted_evaluation_keeps_its_finished_measures(runs, monkeypatch
 
 
 def test_a_built_in_model_on_the_synthetic_data(tmp_path, capsys):
-    from fastaug.training.synthetic import CLASSES
-
     run = linear_run(tmp_path, "", PATTERNS, model="wrn-10-1", classes=CLASSES)
     run.config.write_text(json.dumps(run.settings() | {"data": None}))
     run.save_results(fa.create_model("wrn-10-1"), [])
@@ -160,13 +166,13 @@ def test_bad_requests_get_one_line_and_change_nothing(runs, tmp_path, capsys):
 
 
 def test_two_ranks_give_the_figures_of_one_process(runs, tmp_path, extra, capsys):
-    """41 images make uneven shares. One image leaves a rank with none, as does AutoAttack's one batch."""
+    """41 images make uneven shares. One image leaves a rank with none."""
     extra("pyautoattack")
     save_cifar_c(tmp_path / "C", IMAGES[:9], LABELS[:9], ["fog", "snow"])
     both = [str(run.folder) for run in runs]
     commands = [
-        [both[0], "--limit", "5", "--measures", "autoattack", "--eps", "0.2"],
-        [*both, "--limit", "1", "--corruptions", str(tmp_path / "C")],
+        [both[0], "--limit", "5", "--measures", "autoattack", "--batch-size", "3"],
+        [*both, "--limit", "1", "--autoattack", "--eps", "0.2", "--corruptions", str(tmp_path / "C")],
         [*both, "--batch-size", "8", "--corruptions", str(tmp_path / "C")],
     ]
     commands = [["eval", *arguments, "--model", LINEAR, "--device", "cpu"] for arguments in commands]
