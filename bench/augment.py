@@ -25,7 +25,7 @@ TIMM_OPS = [
 CLASSES = 10
 
 
-def _batch(folder: Path, side: int, count: int, device: torch.device) -> Tensor:
+def real_batch(folder: Path, side: int, count: int, device: torch.device) -> Tensor:
     loader = fa.Loader(folder, count, size=side, limit=count, dtype=torch.uint8, device=device)
     images, _ = next(iter(loader))
     return images[torch.arange(count) % len(images)].contiguous(memory_format=torch.channels_last)
@@ -92,7 +92,7 @@ def _augmix_rows(images: Tensor, target: float, setting: Setting) -> Iterator[Ro
         yield race(f"{name}, {threads} threads", ours, alone, setting, check=check)
 
 
-def _plain_rmix(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+def plain_rmix(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The four mixers in vectorised torch, with their scalars drawn on the host, as training scripts do."""
     side, share, kind = images.shape[2], torch.rand(()).item(), int(torch.randint(4, ()))
     order = torch.randperm(len(images), device=images.device)
@@ -128,7 +128,7 @@ def _rmix_row(images: Tensor, setting: Setting) -> Row:
         for _ in range(8):
             torch.testing.assert_close(ours(images[:8], labels[:8]), expected(images[:8], labels[:8]))
 
-    peers = {"plain torch": work(_plain_rmix)}
+    peers = {"plain torch": work(plain_rmix)}
     if images.is_cuda:
         peers["our kornia back end"] = work(fa.RMix(CLASSES, backend="kornia"))
     name = f"RMix, {images.shape[2]}x{images.shape[3]}, batch {len(images)}, float32"
@@ -139,6 +139,6 @@ def rows(setting: Setting) -> Iterator[Row]:
     for folder, side, on_cpu, on_gpu, target in SIZES:
         if setting.data is not None and (setting.data / folder).is_dir():
             count = on_gpu if setting.device.type == "cuda" else on_cpu
-            images = _batch(setting.data / folder, side, count, setting.device)
+            images = real_batch(setting.data / folder, side, count, setting.device)
             yield from _augmix_rows(images, target, setting)
             yield _rmix_row(images, setting)

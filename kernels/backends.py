@@ -3,16 +3,19 @@
 import importlib
 import importlib.util
 import logging
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Protocol, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fastaug.kernels.plan import FramePlan, MixPlan, Plan, Size
 
 BACKENDS = ("triton", "numba", "kornia", "dali")
+_MAPPED_ANEW = 30 << 20  # bytes from which malloc gets fresh pages from the system for every result
 logger = logging.getLogger("fastaug")
 
 
@@ -73,8 +76,15 @@ def is_channels_last(images: Tensor) -> bool:
 
 
 def _allocate(like: Tensor, count: int, size: Size, dtype: torch.dtype, channels_last: bool) -> Tensor:
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    return torch.empty((count, like.shape[1], *size), dtype=dtype, device=like.device, memory_format=layout)
+    shape = channels, height, width = like.shape[1], *size
+    inner = (1, width * channels, channels) if channels_last else (height * width, width, 1)
+    strides, size_in_bytes = (math.prod(shape), *inner), count * math.prod(shape) * dtype.itemsize
+    if not like.is_cpu or size_in_bytes < _MAPPED_ANEW:
+        return torch.empty_strided((count, *shape), strides, dtype=dtype, device=like.device)
+    # NumPy asks for huge pages and torch does not. Faulting small ones in costs more than most passes.
+    memory = np.empty(size_in_bytes + 64, np.uint8)
+    aligned = torch.from_numpy(memory[-memory.ctypes.data % 64 :][:size_in_bytes])
+    return like.new_empty(0, dtype=dtype).set_(aligned.untyped_storage(), 0, (count, *shape), strides)
 
 
 def fused(plans: Sequence[Plan | FramePlan]) -> list[Plan | FramePlan]:

@@ -47,7 +47,9 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
             (count * chains, 2 * plan.size[0] * plan.size[1] + LEVELS.value), dtype=torch.int32
         )
         arguments = (*source, *window, _dense(plan.steps), chains, depth)
-        launch(triton_pass.run_chains, count * chains, scratch, *arguments, CHANNELS=images.shape[1])
+        # Left to itself, the assembler spills registers on sm_80 to fit a third block on a multiprocessor.
+        options = {"CHANNELS": images.shape[1], "maxnreg": 128}
+        launch(triton_pass.run_chains, count * chains, scratch, *arguments, **options)
     _in_tiles(
         triton_pass.finish, out, *source, *window, scratch, chains, _dense(plan.weights), _dense(plan.hole)
     )

@@ -18,8 +18,8 @@ def entry(function: Callable[..., None]) -> Any:
     )
 
 
-def launch(kernel: Any, programs: int, out: Tensor, *arguments: Any, **constants: Any) -> None:
+def launch(kernel: Any, programs: int, out: Tensor, *arguments: Any, **options: Any) -> None:
     """Run `kernel(out, *arguments)` on the current stream of the card that holds `out`."""
     with torch.cuda.device_of(out):
         # Pillow rounds after every product, so a fused multiply-add would move pixels.
-        kernel[(programs,)](out, *arguments, **constants, num_warps=8, num_stages=1, enable_fp_fusion=False)
+        kernel[(programs,)](out, *arguments, **options, num_warps=8, num_stages=1, enable_fp_fusion=False)

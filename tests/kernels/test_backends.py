@@ -31,6 +31,14 @@ def test_the_usual_recipes_take_one_pass_and_two():
     assert len(backends.fused(fa.Compose([fa.Resize(24), fa.CenterCrop(16), *rest]).plans(images))) == 2
 
 
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_large_result_is_an_ordinary_tensor(layout):
+    images = noise(1, 3, 224, 224).expand(56, -1, -1, -1).contiguous(memory_format=layout)
+    result = backends.execute([], images, dtype=torch.float32)
+    assert result.stride() == images.stride() and result.data_ptr() % 64 == 0
+    assert torch.equal(result.share_memory_(), images / 255)
+
+
 def test_defaults(device):
     assert backends.default_backend(device) == {"cpu": "numba", "cuda": "triton"}[device.type]
     assert backends.default_backend(torch.device("meta")) == "kornia"
