@@ -6,8 +6,7 @@ from pathlib import Path
 from tyro.conf import Positional, Suppress
 
 from fastaug.augment import checks
-from fastaug.evaluation import evaluate_runs
-from fastaug.evaluation.extras import require
+from fastaug.evaluation import check_corruptions, evaluate_runs
 from fastaug.evaluation.measuring import GENERATED
 from fastaug.training.config import TrainConfig
 from fastaug.training.distributed import is_main
@@ -32,12 +31,7 @@ class Study(TrainConfig):
 
     def run(self) -> None:
         recipe = RECIPES[checks.choice("recipe", self.recipe, RECIPES)]
-        if self.corruptions == GENERATED:  # now, and not after days of training
-            require("imagecorruptions")
-        elif not Path(self.corruptions).expanduser().is_dir():
-            raise NotADirectoryError(
-                f'--corruptions must be a folder or "{GENERATED}", not {self.corruptions}'
-            )
+        check_corruptions(self.corruptions, self.resolved().data, self.size)  # not after days of training
         out = self.out or Path("runs", self.recipe)
         folders = [train(replace(self, out=out / name, **row)) for name, row in recipe.rows.items()]
         limits = [limit for limit in (self.limit, recipe.evaluated) if limit]

@@ -48,5 +48,5 @@ RECIPES = {
     "cifar100": Recipe("cifar100", "wrn-34-10", 200, _COMPARISON),
     "tiny-imagenet": Recipe("tiny-imagenet", "preact-resnet18", 200, _COMPARISON),
     "lambda-sweep": Recipe("cifar10", "preact-resnet18", 200, _SWEEP),
-    "small": Recipe("cifar10", "wrn-10-1", 5, _SHORTER_COMPARISON, evaluated=1000, corrupted=200),
+    "small": Recipe("cifar10", "wrn-10-1", 5, _SHORTER_COMPARISON, evaluated=1000, corrupted=500),
 }

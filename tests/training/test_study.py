@@ -32,8 +32,7 @@ def test_a_study_trains_evaluates_reports_and_resumes(extra, tmp_path, monkeypat
 
 
 def test_wrong_corruptions_are_refused_before_training(tmp_path, capsys):
-    assert (
-        main(["study", "cifar10", "--corruptions", str(tmp_path / "none"), "--out", str(tmp_path / "out")])
-        == 1
-    )
-    assert "--corruptions" in capsys.readouterr().err and not (tmp_path / "out").exists()
+    np.savez(data := tmp_path / "data.npz", images=np.zeros((4, 32, 32, 3), np.uint8), labels=np.arange(4))
+    options = ["--data", data, "--corruptions", tmp_path / "none", "--out", tmp_path / "out"]
+    assert main(["study", "cifar10", *map(str, options)]) == 1
+    assert "none does not exist" in capsys.readouterr().err and not (tmp_path / "out").exists()
