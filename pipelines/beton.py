@@ -77,7 +77,7 @@ class _RawImages:
             # Mapped anew each time, so that what has been read does not count as this process's memory.
             content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
         images = np.lib.stride_tricks.sliding_window_view(content, length)[source.pointers[indices]]
-        return images.reshape(-1, *source.sizes[0], 3)[..., : source.channels]
+        return images.reshape(*np.shape(indices), *source.sizes[0], 3)[..., : source.channels]
 
 
 class BetonSource(Source):

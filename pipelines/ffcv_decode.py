@@ -10,8 +10,10 @@ from numpy import ndarray
 
 from fastaug.kernels.numba_jit import allocating_kernel, entry
 from fastaug.kernels.numba_resize import axis_taps, resample
+from fastaug.kernels.numba_simd import prefetch
 
 POINTER, LENGTH, HEIGHT, WIDTH, IS_JPEG = range(5)  # the columns of a record
+_CACHE_LINE, _PREFETCHED = 64, 4096  # bytes
 
 # Called by name: code that holds a function's address cannot be cached.
 llvmlite.binding.add_symbol("ffcv_imdecode", ctypes.cast(ctypes_imdecode, ctypes.c_void_p).value)
@@ -37,6 +39,9 @@ def _unpack(file: ndarray, record: ndarray, out: ndarray) -> bool:
 @entry
 def read_whole(file: ndarray, records: ndarray, out: ndarray, done: ndarray, start: int, stop: int) -> None:
     for n in range(start, stop):
+        following = records[min(n + 1, stop - 1)]  # in a shuffled order it is seldom in the cache
+        for at in range(0, min(following[LENGTH], _PREFETCHED), _CACHE_LINE):
+            prefetch(file, following[POINTER] + at)
         done[n] = _unpack(file, records[n], out[n])
 
 

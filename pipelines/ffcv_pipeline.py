@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import cycle
 from queue import Empty
@@ -23,7 +23,7 @@ from fastaug.kernels.numba_resize import resize_image
 from fastaug.kernels.plan import FramePlan
 from fastaug.pipelines.beton import BetonSource
 from fastaug.pipelines.decoding import naming
-from fastaug.pipelines.order import Epoch, Request
+from fastaug.pipelines.order import Epoch
 from fastaug.pipelines.pipeline import Batches, Job
 from fastaug.pipelines.stream import Buffer, side_stream_for
 
@@ -47,6 +47,7 @@ with keeping_threads():
     from fastaug.pipelines.ffcv_decode import read_framed, read_whole
 
 _THREAD_NAME = "fastaug-ffcv"
+_PIXELS_PER_LOAD = 1 << 20  # small batches are read together, or handing them over would cost the most
 _PIXELS_PER_TASK = 1 << 19  # to decode or resize: a few photographs, or a millisecond
 _COPIES_PER_DECODE = 16  # raw pixels that can be copied in the time that it takes to decode one
 
@@ -58,6 +59,10 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
+
+
+def _pixels(job: Job) -> float:
+    return max(job.source_pixels, job.size[0] * job.size[1])
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class _Decoder(SimpleRGBImageDecoder):
         self._source, self._threads = source, job.threads
         self._records = np.column_stack([source.pointers, source.lengths, source.sizes, source.is_jpeg])
         only_copies = job.framing is None and not source.is_jpeg.any()
-        work = max(job.source_pixels, job.size[0] * job.size[1]) / (_COPIES_PER_DECODE if only_copies else 1)
+        work = _pixels(job) / (_COPIES_PER_DECODE if only_copies else 1)
         self._per_task = max(1, int(_PIXELS_PER_TASK / work))
 
     def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, None]:
@@ -145,12 +150,12 @@ class _Reader(EpochIterator):
         except Exception as error:
             self.output_queue.put(error)
 
-    def framed_batches(self) -> Iterator[tuple[Request, torch.Tensor]]:
+    def framed(self) -> Iterator[torch.Tensor]:
         """Framed uint8 (N, C, H, W) batches on the device. Each is valid until the next is asked for."""
         for request, buffer in self._work:
             if (error := self.output_queue.get()) is not None:
                 raise error
-            yield request, buffer.send(len(request.indices))
+            yield buffer.send(len(request.indices))
             buffer.wait_until_free()  # taking the next batch lets the thread move on to this buffer
 
     def close(self) -> None:
@@ -171,6 +176,7 @@ class FfcvPipeline:
                 "make them with: fastaug pack --data SOURCE --out FOLDER"
             )
         self.job, self._source = job, job.source
+        self._load_size = job.batch_size * max(1, int(_PIXELS_PER_LOAD / (job.batch_size * _pixels(job))))
         fields: dict[str, list[_Decoder] | None] = dict.fromkeys(job.source.fields)
         fields[job.source.fields[job.source.image_field]] = [_Decoder(job, job.source)]
         compiling = Compiler.is_enabled
@@ -179,7 +185,7 @@ class FfcvPipeline:
             with keeping_threads(), naming(job.source.name):
                 self._loader = ffcv.Loader(
                     str(job.source.beton),
-                    job.batch_size,
+                    self._load_size,
                     num_workers=1,
                     os_cache=True,
                     seed=0,  # else it would draw one from NumPy's global generator
@@ -196,9 +202,11 @@ class FfcvPipeline:
         job, source = self.job, self._source
         with naming(source.name):
             source.check_unchanged(source.beton)
+        loads, side_stream = replace(epoch, batch_size=self._load_size), side_stream_for(job.device)
         # One buffer is being filled and one is in use, beside those in the queue.
-        count, side_stream = min(self._loader.batches_ahead + 2, len(epoch)), side_stream_for(job.device)
-        ring = [Buffer(job, min(epoch.batch_size, len(epoch.indices)), side_stream) for _ in range(count)]
-        with closing(_Reader(self._loader, job, source, epoch, ring)) as reader:
-            for request, images in reader.framed_batches():
+        count = min(self._loader.batches_ahead + 2, len(loads))
+        ring = [Buffer(job, min(self._load_size, len(epoch.indices)), side_stream) for _ in range(count)]
+        with closing(_Reader(self._loader, job, source, loads, ring)) as reader:
+            framed = (images for load in reader.framed() for images in load.split(epoch.batch_size))
+            for request, images in zip(epoch, framed, strict=True):
                 yield job.finish(images, job.labels(request), request.draws)

@@ -17,6 +17,7 @@ from fastaug.augment import checks
 from fastaug.files import replacing
 from fastaug.pipelines import beton
 from fastaug.pipelines.catalog import every_split, open_source
+from fastaug.pipelines.checking import problem
 from fastaug.pipelines.decoding import Picture
 from fastaug.pipelines.progress import progress
 from fastaug.pipelines.reading import run_ahead
@@ -95,8 +96,7 @@ class _Encoder:
             except Exception as error:  # a Dataset may raise anything
                 if not self.skip_unreadable:
                     raise
-                name = source.describe(index)
-                results.append(str(error) if name in str(error) else f"cannot read {name}: {error}")
+                results.append(problem(source, index, error))
         return results
 
 

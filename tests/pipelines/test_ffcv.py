@@ -8,6 +8,7 @@ import threading
 
 import numpy as np
 import pytest
+import torch
 
 import fastaug as fa
 from fastaug.pipelines import open_source
@@ -26,6 +27,13 @@ def _needs_ffcv(extra):
 def jpegs(tmp_path):
     files = {f"{n % 3}/{n:02}.jpg": encoded(picture(96, 80, seed=n), "JPEG") for n in range(30)}
     return pack(write(tmp_path / "data", files), tmp_path / "x.beton")[0].path
+
+
+@pytest.fixture(scope="module")
+def many_loads(tmp_path_factory):
+    """Large enough for the ring of buffers to go round twice."""
+    images = np.random.default_rng(0).integers(0, 256, (101, 300, 300, 3), np.uint8)
+    return pack((images, np.arange(101)), tmp_path_factory.mktemp("many") / "x.beton")[0].path
 
 
 def both(path, batch_size=8, **options):
@@ -84,10 +92,9 @@ def test_grey_data_has_one_channel(tmp_path, size):
 @pytest.mark.parametrize("size", [None, 32])
 def test_a_damaged_jpeg_is_an_error_and_not_a_hang_or_stale_pixels(jpegs, size):
     overwrite_sample(jpegs, 14, lambda data: bytes(len(data)))
-    batches = iter(fa.Loader(jpegs, 4, size=size, pipeline="ffcv"))
-    assert [len(next(batches)[1]) for _ in range(3)] == [4, 4, 4]
+    loader = fa.Loader(jpegs, 4, size=size, pipeline="ffcv")
     with pytest.raises(ValueError, match=r"sample 14 of .*x\.beton"):
-        next(batches)
+        list(loader)
 
 
 @pytest.mark.parametrize("size", [None, 32])
@@ -111,11 +118,18 @@ def test_another_source_gets_the_pack_command():
         fa.Loader((noise()[None], np.zeros(1, int)), pipeline="ffcv")
 
 
-@pytest.mark.parametrize("taken", range(1, 9))
-def test_the_reading_thread_ends_wherever_the_epoch_is_left(jpegs, taken):
+@pytest.mark.parametrize(("batch_size", "crop"), [(1, None), (4, None), (13, None), (3, 50)])
+def test_kept_batches_equal_streams_however_they_are_grouped(many_loads, device, batch_size, crop):
+    options = {"shuffle": True, "dtype": torch.uint8, "transform": crop and fa.RandomResizedCrop(crop)}
+    ours, theirs = both(many_loads, batch_size, device=device, **options)
+    assert_same(list(ours), theirs)
+
+
+@pytest.mark.parametrize("taken", range(1, 10))
+def test_the_reading_thread_ends_wherever_the_epoch_is_left(many_loads, taken):
     from ffcv.loader.epoch_iterator import EpochIterator
 
-    batches = iter(fa.Loader(jpegs, 4, pipeline="ffcv", prefetch_factor=1))
+    batches = iter(fa.Loader(many_loads, 12, pipeline="ffcv", prefetch_factor=1))
     for _ in range(taken):
         next(batches)
     batches.close()
@@ -127,7 +141,7 @@ def test_a_pickled_loader_gives_the_same_batches(jpegs):
     assert_same(pickle.loads(pickle.dumps(loader)), loader)
 
 
-def test_global_settings_stay_and_python_ends_cleanly_in_mid_epoch(jpegs):
+def test_global_settings_stay_and_python_ends_cleanly_in_mid_epoch(many_loads):
     script = """
 import sys, numpy, torch, fastaug as fa
 torch.set_num_threads(3)
@@ -139,6 +153,6 @@ next(batches)
 print(torch.get_num_threads(), numpy.random.rand() == numpy.random.RandomState(0).rand(), Compiler.is_enabled)
 """
     result = subprocess.run(
-        [sys.executable, "-c", script, jpegs], capture_output=True, text=True, timeout=240
+        [sys.executable, "-c", script, many_loads], capture_output=True, text=True, timeout=240
     )
     assert (result.returncode, result.stdout.split()) == (0, ["3", "True", "True"]), result.stderr
