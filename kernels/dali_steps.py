@@ -130,6 +130,35 @@ def _smoothed(shape: Shape, scope: Rows, pixels: Node) -> Node:
     return pixels ^ ((pixels ^ smooth) * interior)
 
 
+def _hue(shape: Shape, scope: Rows, pixels: Node) -> Node:
+    """DALI's own `hue` turns YIQ, which is not HSV. Here hues lie on a circle of six times the chroma."""
+    if shape[2] == 1:
+        return pixels
+    levels = fn.cast(pixels, dtype=types.FLOAT)
+    red, green, blue = (levels[:, :, which : which + 1] for which in range(3))
+    high = math.max(math.max(red, green), blue)
+    chroma = high - math.min(math.min(red, green), blue)
+    hue = (high == green) * (2 * chroma + blue - red) + (high != green) * (4 * chroma + red - green)
+    hue = (high == red) * (green - blue) + (high != red) * hue
+    sixths = scope.input(lambda rows: np.float32(6 * rows[:, 1]))
+    away = math.abs(hue + math.floor(sixths * chroma + 0.5) - chroma * scope.constant([[[0, 2, 4]]]))
+    return to_levels(high - math.clamp(math.min(away, math.abs(away - 6 * chroma)) - chroma, 0, chroma))
+
+
+def _blur(shape: Shape, scope: Rows, pixels: Node) -> Node:
+    return fn.gaussian_blur(
+        pixels,
+        sigma=scope.argument(lambda rows: np.float32(rows[:, 1])),
+        window_size=scope.argument(lambda rows: np.int32(2 * rows[:, 2:4] + 1)),
+    )
+
+
+def _hole(shape: Shape, scope: Rows, pixels: Node) -> Node:
+    (y, x), row = _grid(scope, shape), scope.input(lambda rows: rows)
+    inside = ((y >= row[6]) & (y < row[6] + row[5])) & ((x >= row[3]) & (x < row[3] + row[1]))
+    return pixels ^ ((pixels ^ _fill(scope, shape)) * inside)
+
+
 _Primitive = Callable[[Shape, Rows, Node], Node]
 
 
@@ -148,6 +177,9 @@ _PRIMITIVES: dict[Step, _Primitive] = {
     Step.CONTRAST: partial(_enhance, _mean_grey),
     Step.COLOR: partial(_enhance, _grey),
     Step.SHARPNESS: partial(_enhance, _smoothed),
+    Step.HUE: _hue,
+    Step.BLUR: _blur,
+    Step.HOLE: _hole,
 }
 
 

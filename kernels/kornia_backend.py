@@ -128,19 +128,22 @@ def _run_chains(levels: Tensor, steps: Tensor, kinds: frozenset[Step]) -> Tensor
     return levels.unflatten(0, (count, chains))
 
 
+def _unpacked(fill: Tensor, like: Tensor) -> Tensor:
+    return (fill.long() >> 8 * torch.arange(like.shape[1], device=like.device)[:, None, None]) & 255
+
+
 def _warp(levels: Tensor, parameters: list[Tensor], mode: str) -> Tensor:
     a, b, c, d, e, f, fill = parameters
-    _, channels, height, width = levels.shape
+    height, width = levels.shape[2:]
     y, x = (axis.to(a.dtype) + 0.5 for axis in _grid(levels))
     from_x, from_y = a * x + b * y + c, d * x + e * y + f
     inside = (from_x >= 0) & (from_x < width) & (from_y >= 0) & (from_y < height)
     # Normalised here because Kornia's own normalisation copies the size to the device on every call.
     map_x, map_y = from_x[:, 0] * 2 / width - 1, from_y[:, 0] * 2 / height - 1
     warped = remap(levels.to(a.dtype), map_x, map_y, mode, "border", False, normalized_coordinates=True)
-    fill = (fill.long() >> 8 * torch.arange(channels, device=levels.device)[:, None, None]) & 255
     # Pillow truncates; the nudge keeps rounding error from costing a flat area one level.
     nudge = 1e-9 if a.dtype == torch.float64 else 1e-3
-    return torch.where(inside, (warped + nudge).floor().float(), fill)
+    return torch.where(inside, (warped + nudge).floor().float(), _unpacked(fill, levels))
 
 
 def _bits(levels: Tensor, parameters: list[Tensor]) -> Tensor:
@@ -182,6 +185,43 @@ def _smoothed(levels: Tensor) -> Tensor:
     return torch.where(interior, (total / 13).round(), levels)
 
 
+def _hue(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Hues lie on a circle of six times the chroma, so that all but the turn is in whole levels."""
+    if levels.shape[1] == 1:
+        return levels
+    (red, green, blue), high = levels.split(1, dim=1), levels.amax(1, keepdim=True)
+    chroma = high - levels.amin(1, keepdim=True)
+    hue = torch.where(high == green, 2 * chroma + blue - red, 4 * chroma + red - green)
+    hue = torch.where(high == red, green - blue, hue) + ((6 * parameters[0]).float() * chroma + 0.5).floor()
+    away = (hue - chroma * torch.arange(0, 6, 2, device=levels.device)[:, None, None]).abs()
+    return high - (away.minimum((away - 6 * chroma).abs()) - chroma).clamp_min(0).minimum(chroma)
+
+
+def _gaussian_filter(length: int, sigma: Tensor, radius: Tensor) -> Tensor:
+    """(N, 1, length, length) weights along one axis. A pixel counts in its place and in two reflections."""
+    at, last = torch.arange(length, device=sigma.device), length - 1
+
+    def weight(position: Tensor) -> Tensor:
+        distance = (position - at[:, None]).abs()
+        return (-0.5 * (distance / sigma).square()).exp() * (distance <= radius)
+
+    weights = weight(at) + weight(-at) * (at > 0) + weight(2 * last - at) * (at < last)
+    return weights / weights.sum(3, keepdim=True)
+
+
+def _blur(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Dense matrices, because the host does not know the radius."""
+    sigma, *radii = parameters
+    down, across = (_gaussian_filter(levels.shape[2 + axis], sigma, radii[axis]) for axis in (0, 1))
+    return (down @ levels.to(sigma.dtype) @ across.mT).round().float()
+
+
+def _hole(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    (width, _, left, _, height, top, fill), (y, x) = parameters, _grid(levels)
+    inside = (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
+    return torch.where(inside, _unpacked(fill, levels), levels)
+
+
 _Primitive = Callable[[Tensor, list[Tensor]], Tensor]
 
 
@@ -203,4 +243,7 @@ _PRIMITIVES: dict[Step, _Primitive] = {
     Step.CONTRAST: _enhance(_mean_grey),
     Step.COLOR: _enhance(_grey),
     Step.SHARPNESS: _enhance(_smoothed),
+    Step.HUE: _hue,
+    Step.BLUR: _blur,
+    Step.HOLE: _hole,
 }

@@ -7,11 +7,12 @@ An image is a flat array, interleaved or planar. Stages that a plan leaves out c
 import numpy as np
 from numpy import float32, int32, ndarray
 
+from fastaug.kernels.numba_blur import RUN, TAPS, line_length
 from fastaug.kernels.numba_crop import crop
 from fastaug.kernels.numba_jit import entry, kernel
-from fastaug.kernels.numba_pixels import accumulate, convert, pack_image, punch, start_total, store_total
+from fastaug.kernels.numba_pixels import accumulate, convert, pack_image, punch, start_total, store_image
 from fastaug.kernels.numba_simd import holds_bytes, prefetch
-from fastaug.kernels.numba_steps import FRACTION_SCRATCH, INTEGER_SCRATCH, apply_step
+from fastaug.kernels.numba_steps import FRACTION_SCRATCH, INTEGER_SCRATCH, apply_step, fill_box, pack
 from fastaug.kernels.plan import Step
 
 _CACHE_LINE = 64
@@ -71,24 +72,32 @@ def run_plan(source: tuple, window: tuple, stages: tuple, target: tuple, start: 
     pixels, in_levels = size[0] * size[1], holds_bytes(images)
 
     staged, total = np.empty(out.shape[1], images.dtype), np.empty((3, pixels), float32)
-    buffers = np.empty((3, pixels + size[1] + 1), int32)
+    buffers = np.empty((3, pixels + size[1] + RUN), int32)
     centres = np.empty((2, pixels if len(steps) else 0), float32)
     for y in range(size[0] if len(steps) else 0):
         xs, ys = centres[0][y * size[1] :], centres[1][y * size[1] :]
         for x in range(size[1]):
             xs[x], ys[x] = x + 0.5, y + 0.5
-    scratch = (centres, np.empty(INTEGER_SCRATCH, int32), np.empty(FRACTION_SCRATCH))
+    taps, line = np.empty(TAPS, float32), np.zeros(line_length(size[1]), float32)
+    scratch = (centres, np.empty(INTEGER_SCRATCH, int32), np.empty(FRACTION_SCRATCH), taps, line)
+    grey, hole_fill = (
+        out.shape[1] == pixels,
+        pack(int32(colors[1, 0]), int32(colors[1, 1]), int32(colors[1, 2])),
+    )
 
     for n in range(start, stop):
         image = staged if _stage(source, window, n, size, staged) else images[index[n]]
-        if len(weights) or len(steps) == 0:
-            start_total(image, source_interleaved, weights[n, 0] if len(weights) else float32(1), total)
+        box = (hole[n, 0], hole[n, 1], hole[n, 2], hole[n, 3]) if len(hole) else (0, 0, 0, 0)
         if len(steps):
             pack_image(image, source_interleaved, buffers[0][:pixels])
+        if len(steps) and len(weights) == 0:  # a single chain stays packed to the end
+            result = buffers[_run_chain(steps[n, 0], buffers, size, grey, scratch)][:pixels]
+            fill_box(result, size, box, hole_fill)
+            store_image(result, True, colors, interleaved, out[n])
+            continue
+        start_total(image, source_interleaved, weights[n, 0] if len(weights) else float32(1), total)
         for chain in range(steps.shape[1]):
-            result = _run_chain(steps[n, chain], buffers, size, len(image) == pixels, scratch)
-            weight = weights[n, chain + 1] if len(weights) else float32(1)
-            accumulate(total, len(weights) == 0, buffers[result], weight, in_levels)
-        if len(hole):
-            punch(total, size, hole[n], colors[1], in_levels)
-        store_total(total, in_levels, colors, interleaved, out[n])
+            result = buffers[_run_chain(steps[n, chain], buffers, size, grey, scratch)]
+            accumulate(total, result, weights[n, chain + 1], in_levels)
+        punch(total, size, box, colors[1], in_levels)
+        store_image(total, in_levels, colors, interleaved, out[n])

@@ -9,7 +9,7 @@ from numpy import float32, int32, ndarray
 
 from fastaug.kernels.numba_jit import kernel
 from fastaug.kernels.numba_simd import holds_bytes
-from fastaug.kernels.numba_steps import channel, pack
+from fastaug.kernels.numba_steps import channel, fill_box, pack
 
 # Factors, each as a sum of two. For all 256 levels, the second pair gives exactly what dividing by 255 does.
 _ONE = (float32(1), float32(0))
@@ -68,24 +68,20 @@ def start_total(image: ndarray, interleaved: bool, weight: float, total: ndarray
 
 
 @kernel
-def accumulate(total: ndarray, first: bool, packed: ndarray, weight: float, in_levels: bool) -> None:
-    """total += weight * packed, from zero if this is the `first`."""
+def accumulate(total: ndarray, packed: ndarray, weight: float, in_levels: bool) -> None:
+    """total += weight * packed"""
     to_units = _factor(True, in_levels)
     white = _scaled(255, to_units)
     for which in range(3):
         plane = total[which]
         for i in range(len(plane)):
-            added = weight * _scaled(channel(packed[i], which), to_units)
-            plane[i] = added if first else min(plane[i] + added, white)
+            plane[i] = min(plane[i] + weight * _scaled(channel(packed[i], which), to_units), white)
 
 
 @kernel
-def punch(total: ndarray, size: tuple, hole: ndarray, fill: ndarray, in_levels: bool) -> None:
-    left, right = max(hole[1], 0), min(max(hole[3], 0), size[1])
+def punch(total: ndarray, size: tuple, box: tuple, fill: ndarray, in_levels: bool) -> None:
     for which in range(3):
-        value = _scaled(fill[which], _factor(True, in_levels))
-        for y in range(max(hole[0], 0), min(hole[2], size[0])):
-            total[which][y * size[1] + left : y * size[1] + right] = value
+        fill_box(total[which], size, box, _scaled(fill[which], _factor(True, in_levels)))
 
 
 @kernel
@@ -95,21 +91,28 @@ def _finished(value: float, to_units: tuple, mean: float, gain: float, out: ndar
 
 
 @kernel
-def store_total(total: ndarray, in_levels: bool, colors: ndarray, interleaved: bool, out: ndarray) -> None:
-    to_units, pixels = _factor(in_levels, holds_bytes(out)), total.shape[1]
+def _value(image: ndarray, which: int, at: int) -> float32:
+    if image.ndim == 1:
+        return float32(channel(image[at], which))
+    return image[which, at]
+
+
+@kernel
+def store_image(image: ndarray, in_levels: bool, colors: ndarray, interleaved: bool, out: ndarray) -> None:
+    """`image` is packed pixels, or three planes."""
+    to_units, pixels = _factor(in_levels, holds_bytes(out)), image.shape[-1]
     means = (colors[2, 0], colors[2, 1], colors[2, 2])
     gains = (float32(1) / colors[3, 0], float32(1) / colors[3, 1], float32(1) / colors[3, 2])
     if interleaved:
-        reds, greens, blues = total[0], total[1], total[2]
         for i in range(pixels):
-            out[3 * i] = _finished(reds[i], to_units, means[0], gains[0], out)
-            out[3 * i + 1] = _finished(greens[i], to_units, means[1], gains[1], out)
-            out[3 * i + 2] = _finished(blues[i], to_units, means[2], gains[2], out)
+            out[3 * i] = _finished(_value(image, 0, i), to_units, means[0], gains[0], out)
+            out[3 * i + 1] = _finished(_value(image, 1, i), to_units, means[1], gains[1], out)
+            out[3 * i + 2] = _finished(_value(image, 2, i), to_units, means[2], gains[2], out)
         return
     for which in range(len(out) // pixels):
-        plane, target, mean, gain = total[which], out[which * pixels :], means[which], gains[which]
+        target, mean, gain = out[which * pixels :], means[which], gains[which]
         for i in range(pixels):
-            target[i] = _finished(plane[i], to_units, mean, gain, out)
+            target[i] = _finished(_value(image, which, i), to_units, mean, gain, out)
 
 
 @kernel

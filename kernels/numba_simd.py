@@ -78,6 +78,30 @@ def add_scaled(typing: Any, total: Any, vector: Any, weight: Any) -> Any:
     return total(total, vector, types.float32), emit
 
 
+@intrinsic
+def unpacked(typing: Any, vector: Any) -> Any:
+    """The bytes of a vector of int32."""
+    result = Vector(types.uint8, 4 * vector.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(vector), emit
+
+
+@intrinsic
+def packed(typing: Any, vector: Any) -> Any:
+    """Float32 levels, rounded to bytes, with four in each int32."""
+    result = Vector(types.int32, vector.lanes // 4)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        raised = builder.fadd(values[0], _splat(builder, ir.FloatType()(0.5), vector.lanes))
+        levels = builder.fptoui(raised, ir.VectorType(ir.IntType(8), vector.lanes))
+        return builder.bitcast(levels, context.get_value_type(result))
+
+    return result(vector), emit
+
+
 @intrinsic(prefer_literal=True)
 def mirrored(typing: Any, vector: Any, channels: Any) -> Any:
     """The pixels of `vector` in reverse order, where each is a constant number of `channels`."""

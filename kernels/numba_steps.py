@@ -7,6 +7,7 @@ negative indices stops them from being vectorised.
 import numpy as np
 from numpy import float32, float64, int32, ndarray, uint32
 
+from fastaug.kernels.numba_blur import blur
 from fastaug.kernels.numba_jit import kernel
 from fastaug.kernels.plan import Step
 
@@ -69,7 +70,7 @@ def _interpolate(corners: tuple, which: int, dx: float, dy: float) -> int32:
 
 @kernel
 def _warp(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int, scratch: tuple) -> None:
-    centres, integers, fractions = scratch
+    centres, integers, fractions = scratch[:3]
     width = size[1]
     at, a, b, c, d = integers[0], integers[1], integers[2], integers[3], integers[4]
     dxs, dys = fractions[0], fractions[1]
@@ -221,10 +222,43 @@ def _enhance(kind: int, factor: float, source: ndarray, out: ndarray, width: int
 
 
 @kernel
-def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: bool, scratch: tuple) -> None:
-    """`out` has exactly the image's length. `source` is another buffer, with a row and a pixel to spare.
+def _at_hue(away: float, high: float, chroma: float) -> int32:
+    """A channel's level where the hue is `away` from its own, on a circle of six times the chroma."""
+    distance = min(abs(away), abs(abs(away) - float32(6) * chroma))
+    return int32(high - min(max(distance - chroma, float32(0)), chroma))
 
-    `scratch` is the pixel centres (x, then y), and arrays of `INTEGER_SCRATCH` and `FRACTION_SCRATCH`.
+
+@kernel
+def _hue(source: ndarray, out: ndarray, sixths: float) -> None:
+    for i in range(len(out)):
+        pixel = source[i]
+        red, green, blue = float32(channel(pixel, 0)), float32(channel(pixel, 1)), float32(channel(pixel, 2))
+        high = max(red, green, blue)
+        chroma = high - min(red, green, blue)
+        third = chroma + chroma
+        hue = third + blue - red if high == green else third + third + red - green
+        hue = (green - blue if high == red else hue) + np.floor(sixths * chroma + float32(0.5))
+        out[i] = pack(
+            _at_hue(hue, high, chroma),
+            _at_hue(hue - third, high, chroma),
+            _at_hue(hue - third - third, high, chroma),
+        )
+
+
+@kernel
+def fill_box(plane: ndarray, size: tuple, box: tuple, value: float) -> None:
+    """`box` is (top, left, bottom, right), and may lie outside."""
+    left, right = max(box[1], 0), min(max(box[3], 0), size[1])
+    for y in range(max(box[0], 0), min(box[2], size[0])):
+        plane[y * size[1] + left : y * size[1] + right] = value
+
+
+@kernel
+def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: bool, scratch: tuple) -> None:
+    """`out` has exactly the image's length. `source` is another buffer. Both have a row and a `RUN` to spare.
+
+    `scratch` is the pixel centres (x, then y), arrays of `INTEGER_SCRATCH` and `FRACTION_SCRATCH`, and
+    the two that `blur` needs.
     """
     kind = int(step[0])
     fill = int32(channel(int32(step[7]), 0) * 0x010101) if grey else int32(step[7])
@@ -239,5 +273,14 @@ def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: 
         _autocontrast(source, out)
     elif kind == Step.EQUALIZE.value:
         _equalize(source, out, scratch[1][0])
-    else:
+    elif kind <= Step.SHARPNESS.value:
         _enhance(kind, float32(step[1]), source, out, size[1])
+    elif kind == Step.HUE.value:
+        _hue(source, out, float32(6 * step[1]))
+    elif kind == Step.BLUR.value:
+        blur(step, source, out, size, scratch[3], scratch[4])
+    else:
+        for i in range(len(out)):
+            out[i] = source[i]
+        top, left = int(step[6]), int(step[3])
+        fill_box(out, size, (top, left, top + int(step[5]), left + int(step[1])), fill)

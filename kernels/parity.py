@@ -12,13 +12,21 @@ from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, S
 
 _SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
 _WARP = (0.96875, 0.25, -2.8, -0.25, 0.96875, 6.7, 0x30A0F0)  # no pixel centre lands on a tie
-_EXACT = {Step.NEAREST: _WARP, Step.BITS: (150, 0xFC), Step.AUTOCONTRAST: (), Step.EQUALIZE: ()}
+_EXACT = {
+    Step.NEAREST: _WARP,
+    Step.BITS: (150, 0xFC),
+    Step.AUTOCONTRAST: (),
+    Step.EQUALIZE: (),
+    Step.HOLE: (9, 0, 41, 0, 14, -3, 0x30A0F0),
+}
 _ROUNDED = {
     Step.BILINEAR: _WARP,
     Step.BRIGHTNESS: (1.3,),
     Step.CONTRAST: (0.6,),
     Step.COLOR: (1.7,),
     Step.SHARPNESS: (1.9,),
+    Step.HUE: (-0.3,),
+    Step.BLUR: (1.2, 2, 4),
 }
 _PARAMETERS: dict[Step, tuple[float, ...]] = {Step.SKIP: (), **_EXACT, **_ROUNDED}
 _COUNT = len(_PARAMETERS)
@@ -35,7 +43,7 @@ def _steps(chains: list[list[Step]]) -> Tensor:
 def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
     """A name, a plan, and by how many levels two right results may differ."""
     every, exact, n = frozenset(Step), list(_EXACT), torch.arange(_COUNT)
-    chains = [[exact[(i + depth * (1 + i // 4)) % 4] for depth in range(3)] for i in range(_COUNT)]
+    chains = [[exact[(i + depth * (1 + i // 5)) % 5] for depth in range(3)] for i in range(_COUNT)]
     yield "chains of exact ops", Plan(_SIZE, steps=_steps(chains)[:, None], kinds=every), 0
     # An op that may be a level off comes last, where no later op can enlarge that.
     last = _steps([[Step.NEAREST, Step.SKIP, kind] for kind in _PARAMETERS])
@@ -56,7 +64,7 @@ def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
         std=(1.0, 2.0, 4.0),
     )
     yield "a blend of chains", blend, 1
-    box = torch.stack([n, 2 * n, 33 - 3 * n, 47 - 4 * n], 1)
+    box = torch.stack([n, 2 * n, 33 - 2 * n, 47 - 3 * n], 1)
     yield "a resized crop", FramePlan((16, 20), box, box.double()), 1
     mask = torch.full(_SIZE, 0.3, dtype=torch.float32)
     yield "a mix", MixPlan(n.roll(3), mask), 1

@@ -14,6 +14,8 @@ Color = tuple[float, float, float]
 Size = tuple[int, int]
 BLACK: Color = (0.0, 0.0, 0.0)
 STEP_WIDTH = 8
+MAX_BLUR_RADIUS = 127
+BLUR_SIGMAS = 4  # a blur may leave out the taps past this many sigmas, which weigh under 0.02 levels
 
 
 class Step(IntEnum):
@@ -32,6 +34,12 @@ class Step(IntEnum):
     CONTRAST = 7
     COLOR = 8
     SHARPNESS = 9
+    # turn: the share of the colour circle, -0.5 to 0.5, by which HSV's hue moves.
+    HUE = 10
+    # sigma, then the Gaussian's radius in rows and in columns, each less than that side. Edges reflect.
+    BLUR = 11
+    # width, 0, left, 0, height, top, fill: a box to fill, which may lie outside. It is placed as a warp is.
+    HOLE = 12
 
 
 class Border(IntEnum):

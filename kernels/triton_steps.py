@@ -1,14 +1,14 @@
 """The 8-bit primitives on a GPU. One program works through a whole image, a block of pixels at a time.
 
 An image is flat int32 with one 0xBBGGRR pixel per entry; a grey image uses the lowest byte alone.
-Every step reads `source` and writes all of `out`, which is another buffer.
+Every step reads `source` and writes all of `out`, which is another buffer. A blur also overwrites `source`.
 """
 
 import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
-from fastaug.kernels.plan import Step
+from fastaug.kernels.plan import BLUR_SIGMAS, Step
 
 _NEAREST = constexpr(Step.NEAREST.value)
 _BILINEAR = constexpr(Step.BILINEAR.value)
@@ -18,6 +18,9 @@ _EQUALIZE = constexpr(Step.EQUALIZE.value)
 _BRIGHTNESS = constexpr(Step.BRIGHTNESS.value)
 _CONTRAST = constexpr(Step.CONTRAST.value)
 _SHARPNESS = constexpr(Step.SHARPNESS.value)
+_HUE = constexpr(Step.HUE.value)
+_BLUR = constexpr(Step.BLUR.value)
+_BLUR_SIGMAS = constexpr(BLUR_SIGMAS)
 
 BLOCK = constexpr(1024)
 LEVELS = constexpr(256)
@@ -202,6 +205,97 @@ def _enhance(
 
 
 @triton.jit
+def _turned(pixel: tensor, sixths: tensor) -> tensor:
+    """Hues lie on a circle of six times the chroma, so that all but the turn is in whole levels."""
+    red, green, blue = channel(pixel, 0), channel(pixel, 1), channel(pixel, 2)
+    high = tl.maximum(tl.maximum(red, green), blue)
+    chroma = high - tl.minimum(tl.minimum(red, green), blue)
+    hue = tl.where(high == green, 2 * chroma + blue - red, 4 * chroma + red - green)
+    hue = tl.where(high == red, green - blue, hue) + tl.floor(sixths * chroma.to(tl.float32) + 0.5).to(
+        tl.int32
+    )
+    result = tl.zeros((BLOCK,), tl.int32)
+    for which in tl.static_range(3):
+        away = tl.abs(hue - 2 * which * chroma)
+        distance = tl.minimum(away, tl.abs(away - 6 * chroma))
+        result |= (high - tl.minimum(tl.maximum(distance - chroma, 0), chroma)) << (8 * which)
+    return result
+
+
+@triton.jit
+def _hue(step: tensor, source: tensor, out: tensor, pixels: tensor, CHANNELS: constexpr) -> None:
+    sixths = (6 * tl.load(step + 1)).to(tl.float32)
+    for start in range(0, pixels, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        pixel = tl.load(source + at, at < pixels, 0)
+        if CHANNELS == 3:
+            pixel = _turned(pixel, sixths)
+        tl.store(out + at, pixel, at < pixels)
+
+
+@triton.jit
+def _blur_axis(
+    sigma: tensor,
+    limit: tensor,
+    source: tensor,
+    out: tensor,
+    pixels: tensor,
+    length: tensor,
+    stride: tensor,
+    FROM: constexpr,
+    TO: constexpr,
+) -> None:
+    """From channels of `FROM` bits to channels of `TO` bits, where those past eight are fractions."""
+    radius = tl.minimum(limit.to(tl.int32), (_BLUR_SIGMAS * sigma).to(tl.int32) + 1)
+    falloff, total = (-0.5 / (sigma * sigma)).to(tl.float32), tl.zeros((), tl.float32)
+    for tap in range(-radius, radius + 1):
+        total += tl.exp(falloff * (tap * tap))
+    gain = ((1 << TO) / (1 << FROM) / total.to(tl.float64)).to(tl.float32)
+    for start in range(0, pixels, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        place = at // stride % length
+        red, green, blue = (
+            tl.zeros((BLOCK,), tl.float32),
+            tl.zeros((BLOCK,), tl.float32),
+            tl.zeros((BLOCK,), tl.float32),
+        )
+        for tap in range(-radius, radius + 1):
+            reflected = length - 1 - tl.abs(length - 1 - tl.abs(place + tap))
+            near = tl.load(source + at + (reflected - place) * stride, at < pixels, 0)
+            weight = gain * tl.exp(falloff * (tap * tap))
+            red += weight * (near & ((1 << FROM) - 1)).to(tl.float32)
+            green += weight * ((near >> FROM) & ((1 << FROM) - 1)).to(tl.float32)
+            blue += weight * ((near >> (2 * FROM)) & ((1 << FROM) - 1)).to(tl.float32)
+        pixel = (red + 0.5).to(tl.int32) | ((green + 0.5).to(tl.int32) << TO)
+        tl.store(out + at, pixel | ((blue + 0.5).to(tl.int32) << (2 * TO)), at < pixels)
+
+
+@triton.jit
+def _blur(step: tensor, source: tensor, out: tensor, height: tensor, width: tensor) -> None:
+    """Between the two axes a channel has ten bits, so that a pixel still fits its place in the buffers."""
+    sigma, pixels = tl.load(step + 1), height * width
+    _blur_axis(sigma, tl.load(step + 2), source, out, pixels, height, width, 8, 10)
+    tl.debug_barrier()  # each pass reads what other threads wrote, and overwrites what they read
+    _blur_axis(sigma, tl.load(step + 3), out, source, pixels, width, 1, 10, 8)
+    tl.debug_barrier()
+    for start in range(0, pixels, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(source + at, at < pixels, 0), at < pixels)
+
+
+@triton.jit
+def _hole(step: tensor, source: tensor, out: tensor, pixels: tensor, width: tensor) -> None:
+    left, top = tl.load(step + 3).to(tl.int32), tl.load(step + 6).to(tl.int32)
+    right, bottom = left + tl.load(step + 1).to(tl.int32), top + tl.load(step + 5).to(tl.int32)
+    fill = tl.load(step + 7).to(tl.int32)
+    for start in range(0, pixels, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        x, y = at % width, at // width
+        inside = (x >= left) & (x < right) & (y >= top) & (y < bottom)
+        tl.store(out + at, tl.where(inside, fill, tl.load(source + at, at < pixels, 0)), at < pixels)
+
+
+@triton.jit
 def apply_step(
     step: tensor,
     source: tensor,
@@ -219,5 +313,11 @@ def apply_step(
         tl.store(table + tl.arange(0, LEVELS), _table(kind, step, source, height * width, CHANNELS))
         tl.debug_barrier()  # each thread reads entries that others wrote
         _look_up(table, source, out, height * width, CHANNELS)
-    else:
+    elif kind <= _SHARPNESS:
         _enhance(kind, step, source, out, height, width, CHANNELS)
+    elif kind == _HUE:
+        _hue(step, source, out, height * width, CHANNELS)
+    elif kind == _BLUR:
+        _blur(step, source, out, height, width)
+    else:
+        _hole(step, source, out, height * width, width)

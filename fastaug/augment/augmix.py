@@ -1,7 +1,7 @@
 """AugMix (Hendrycks et al., 2020), with the magnitudes of its reference implementation."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -9,17 +9,14 @@ from torch import Tensor
 
 from fastaug.augment import checks
 from fastaug.augment.basic import Fill
-from fastaug.augment.ops import INTERPOLATIONS, OPS, lower
+from fastaug.augment.ops import ENHANCE_OPS, INTERPOLATIONS, SIZED_OPS, WARPS, kinds_of, lower
 from fastaug.augment.transform import Batch, Transform
 from fastaug.kernels.constants import constant
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size, Step
+from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size
 
-ENHANCE_OPS = ("color", "contrast", "brightness", "sharpness")
-_WARPS = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
-AUGRMIXAT_OPS = ("autocontrast", "equalize", "solarize", *_WARPS)
+AUGRMIXAT_OPS = ("autocontrast", "equalize", "solarize", *WARPS)
 AUGMIX_OPS = (*AUGRMIXAT_OPS, "posterize")
-_SIZED = ("rotate", "translate_x", "translate_y")  # the other ops' steps serve images of every size
 
 # An op's magnitudes at levels from 0.1 to 10. Warps also get a random sign.
 _MAGNITUDES: dict[str, Callable[[np.ndarray, Size], np.ndarray]] = {
@@ -40,7 +37,7 @@ _MAX_DEPTH = 3
 def _op_steps(name: str, severity: float, size: Size, interpolation: str, fill: Color) -> np.ndarray:
     """A step for every level and sign of one op."""
     levels = 0.1 + (severity - 0.1) * (np.arange(_LEVELS) + 0.5) / _LEVELS
-    magnitudes = np.outer(_MAGNITUDES[name](levels, size), (1, -1 if name in _WARPS else 1))
+    magnitudes = np.outer(_MAGNITUDES[name](levels, size), (1, -1 if name in WARPS else 1))
     distinct, rows = np.unique(magnitudes.ravel(), return_inverse=True)
     steps = [lower(name, magnitude, size, interpolation, fill) for magnitude in distinct.tolist()]
     return np.array(steps, np.float64)[rows]
@@ -49,19 +46,13 @@ def _op_steps(name: str, severity: float, size: Size, interpolation: str, fill: 
 def _step_table(ops: tuple[str, ...], severity: float, size: Size, interpolation: str, fill: Color) -> Tensor:
     """Row 0 does nothing; the others are every op, level and sign, all equally likely."""
     steps = [
-        _op_steps(name, severity, size if name in _SIZED else (1, 1), interpolation, fill) for name in ops
+        _op_steps(name, severity, size if name in SIZED_OPS else (1, 1), interpolation, fill) for name in ops
     ]
     return torch.from_numpy(np.concatenate([np.zeros((1, STEP_WIDTH)), *steps]))
 
 
 def _depth_thresholds() -> Tensor:
     return torch.arange(_MAX_DEPTH) / _MAX_DEPTH
-
-
-@cache
-def _kinds(ops: tuple[str, ...]) -> frozenset[Step]:
-    kinds = {OPS[name].kind for name in ops}
-    return frozenset(kinds | {Step.NEAREST} if Step.BILINEAR in kinds else kinds)
 
 
 class AugMix(Transform):
@@ -113,7 +104,9 @@ class AugMix(Transform):
         blend = draws.child("blend").dirichlet(self.alpha, 2)
         chains = draws.child("chains").dirichlet(self.alpha, width)
         weights = torch.cat([blend[:, :1], blend[:, 1:] * chains], dim=1)
-        batch.add(Plan(batch.size, steps=steps, kinds=_kinds(self.ops), weights=weights))
+        batch.add(
+            Plan(batch.size, steps=steps, kinds=kinds_of(self.ops, self.interpolation), weights=weights)
+        )
 
     def extra_repr(self) -> str:
         return f"severity={self.severity}, mixture_width={self.mixture_width}, ops={self.ops}"

@@ -7,17 +7,13 @@ from torch import Tensor
 
 from fastaug.augment import checks
 from fastaug.augment.frame import Frame, doubles
-from fastaug.augment.ops import INTERPOLATIONS, OPS, Row, lower
+from fastaug.augment.ops import INTERPOLATIONS, OPS, lower
 from fastaug.augment.transform import Batch, Framer, Transform
 from fastaug.kernels.constants import constant
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Border, Plan, Size, Step
 
 Fill = float | Sequence[float] | None
-
-
-def _step(row: Row) -> Tensor:
-    return torch.tensor(row, dtype=torch.float64)
 
 
 def _integers(*values: int) -> Tensor:
@@ -67,7 +63,7 @@ class Op(Transform):
         else:
             row = lower(self.name, self.magnitude, batch.size, self.interpolation, self.fill)
             if row[0] != Step.SKIP:
-                steps = constant(batch.device, _step, row).expand(batch.count, 1, 1, -1)
+                steps = constant(batch.device, doubles, *row).expand(batch.count, 1, 1, -1)
                 batch.add(Plan(batch.size, steps=steps, kinds=frozenset({Step(int(row[0]))})))
 
     def extra_repr(self) -> str:

@@ -55,6 +55,12 @@ def repeated(name: str, value: Any, count: int) -> list[Any]:
     return values * (count // len(values))
 
 
+def interval(name: str, value: Any, low: float = 0, high: float = math.inf) -> tuple[float, float]:
+    """Its lower and upper end, from both or from one number."""
+    first, second = repeated(name, value, 2)
+    return number(name, first, low, high), number(f"the upper end of {name}", second, first, high)
+
+
 def size(name: str, value: Any) -> Size:
     height, width = (integer(name, side) for side in repeated(name, value, 2))
     return height, width

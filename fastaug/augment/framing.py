@@ -25,11 +25,6 @@ def _check_filter(interpolation: Any, antialias: bool | None) -> None:
         raise ValueError("resizing is always antialiased, as in Pillow, so antialias must be True")
 
 
-def _interval(name: str, value: Sequence[float]) -> tuple[float, float]:
-    low, high = checks.repeated(name, value, 2)
-    return checks.number(name, low, 0), checks.number(f"the upper end of {name}", high, low)
-
-
 def _keeping_aspect(sizes: Tensor, shorter: int, longest: float) -> Tensor:
     short, long = sizes.aminmax(dim=1, keepdim=True)
     wanted = (shorter * long / short).floor()
@@ -128,7 +123,7 @@ class RandomResizedCrop(Framer):
         super().__init__(seed=seed, backend=backend)
         _check_filter(interpolation, antialias)
         self.size = checks.size("size", size)
-        self.scale, self.ratio = _interval("scale", scale), _interval("ratio", ratio)
+        self.scale, self.ratio = checks.interval("scale", scale), checks.interval("ratio", ratio)
         checks.positive("ratio", self.ratio[0])
 
     def joins(self, earlier: Sequence[Framer]) -> bool:

@@ -3,10 +3,15 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
-from fastaug.kernels.plan import STEP_WIDTH, Color, Size, Step
+from fastaug.kernels.plan import BLUR_SIGMAS, STEP_WIDTH, Color, Size, Step
 
 INTERPOLATIONS = ("nearest", "bilinear")
+ENHANCE_OPS = ("color", "contrast", "brightness", "sharpness")
+WARPS = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
+SIZED_OPS = ("rotate", "translate_x", "translate_y", "blur")  # the others' steps serve images of every size
+MIN_SIGMA = 1e-6
 Row = tuple[float, ...]
 _FAR = 1e6  # bounds shifts and shears well inside what the kernels' integers hold
 
@@ -33,6 +38,16 @@ def _enhance(kind: Step) -> OpSpec:
     return OpSpec(kind, lambda factor, size: (factor,), (0, _FAR))
 
 
+def blur_parameters(sigma: float, radii: Size, size: Size) -> Row:
+    """The kernel is cut to what an image of this size can reflect."""
+    return sigma, min(radii[0], size[0] - 1), min(radii[1], size[1] - 1)
+
+
+def _whole_gaussian(sigma: float, size: Size) -> Row:
+    radius = math.ceil(BLUR_SIGMAS * sigma)
+    return blur_parameters(sigma, (radius, radius), size)
+
+
 OPS = {
     "identity": OpSpec(Step.SKIP),
     "autocontrast": OpSpec(Step.AUTOCONTRAST),
@@ -44,6 +59,9 @@ OPS = {
     "contrast": _enhance(Step.CONTRAST),
     "color": _enhance(Step.COLOR),
     "sharpness": _enhance(Step.SHARPNESS),
+    "grayscale": OpSpec(Step.COLOR),
+    "hue": OpSpec(Step.HUE, lambda turn, size: (turn,), (-0.5, 0.5)),
+    "blur": OpSpec(Step.BLUR, _whole_gaussian, (MIN_SIGMA, 30)),
     "rotate": _warp(_rotation),
     "shear_x": _warp(lambda shear, size: (1, shear, 0, 0, 1, 0)),
     "shear_y": _warp(lambda shear, size: (1, 0, 0, shear, 1, 0)),
@@ -64,16 +82,36 @@ def _snap(matrix: Row) -> Row:
     return axis(*matrix[:3]) + axis(*matrix[3:])
 
 
+def step_row(kind: Step, *parameters: float) -> Row:
+    return (kind, *parameters) + (0,) * (STEP_WIDTH - 1 - len(parameters))
+
+
+def packed(fill: Color) -> float:
+    return fill[0] + fill[1] * 256 + fill[2] * 65536
+
+
+def nearest_warp(matrix: Row, fill: Color) -> Row:
+    return step_row(Step.NEAREST, *_snap(matrix), packed(fill))
+
+
 def lower(name: str, magnitude: float, size: Size, interpolation: str, fill: Color) -> Row:
     """The step that performs an op on images of this size."""
     kind, parameters = OPS[name].kind, OPS[name].parameters(magnitude, size)
-    if kind == Step.BILINEAR:
-        if parameters == (1, 0, 0, 0, 1, 0):
-            kind, parameters = Step.SKIP, ()
-        else:
-            a, b, c, d, e, f = parameters
-            whole_pixels = (a, b, d, e) == (1, 0, 0, 1) and c % 1 == f % 1 == 0
-            if interpolation == "nearest" or whole_pixels:
-                kind, parameters = Step.NEAREST, _snap(parameters)
-            parameters += (fill[0] + fill[1] * 256 + fill[2] * 65536,)
-    return (kind, *parameters) + (0,) * (STEP_WIDTH - 1 - len(parameters))
+    if kind != Step.BILINEAR:
+        return step_row(kind, *parameters)
+    if parameters == (1, 0, 0, 0, 1, 0):
+        return step_row(Step.SKIP)
+    a, b, c, d, e, f = parameters
+    whole_pixels = (a, b, d, e) == (1, 0, 0, 1) and c % 1 == f % 1 == 0
+    if interpolation == "nearest" or whole_pixels:
+        return nearest_warp(parameters, fill)
+    return step_row(kind, *parameters, packed(fill))
+
+
+@cache
+def kinds_of(names: tuple[str, ...], interpolation: str) -> frozenset[Step]:
+    """All that `lower` may make of these ops."""
+    kinds = frozenset(OPS[name].kind for name in names)
+    if Step.BILINEAR not in kinds:
+        return kinds
+    return (kinds - {Step.BILINEAR} if interpolation == "nearest" else kinds) | {Step.NEAREST}

@@ -1,0 +1,131 @@
+"""Colour jitter, greyscale and blur, with torchvision's arguments and a draw for each image."""
+
+import math
+from collections.abc import Sequence
+from itertools import permutations
+from numbers import Real
+
+import torch
+from torch import Tensor
+
+from fastaug.augment import checks
+from fastaug.augment.frame import doubles
+from fastaug.augment.ops import MIN_SIGMA, OPS, Row, blur_parameters, step_row
+from fastaug.augment.transform import Batch, Transform
+from fastaug.kernels.constants import constant
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import MAX_BLUR_RADIUS, Plan, Step
+
+Range = tuple[float, float]
+Amount = float | Sequence[float] | None
+_Ranged = tuple[Row, float]  # a step with its first parameter at the lowest, and how far that may rise
+
+
+def _orders(steps: tuple[_Ranged, ...]) -> Tensor:
+    """(orders, 2, depth, STEP_WIDTH): the steps in every order, and what a draw of 1 adds to them."""
+    pairs = [(row, step_row(Step.SKIP, span)) for row, span in steps]
+    return torch.tensor(list(permutations(pairs)), dtype=torch.float64).transpose(1, 2).contiguous()
+
+
+def _shuffled(batch: Batch, draws: Draws, steps: tuple[_Ranged, ...]) -> Plan:
+    """These steps in a uniform order, each with a uniform parameter."""
+    uniform = draws.uniform(1 + len(steps))
+    orders = (uniform[:, 0] * math.factorial(len(steps))).long()
+    lowest, spans = constant(batch.device, _orders, steps).index_select(0, orders).split(1, dim=1)
+    drawn = lowest + spans * uniform[:, None, 1:, None]
+    return Plan(batch.size, steps=drawn, kinds=frozenset(Step(int(row[0])) for row, _ in steps))
+
+
+def _jitter(name: str, amount: Amount, op: str) -> Range | None:
+    """None if it changes nothing."""
+    limits, neutral = OPS[op].limits, 0 if op == "hue" else 1
+    assert limits is not None
+    if isinstance(amount, Real):
+        spread = checks.number(name, amount, 0, limits[1] - neutral)
+        amount = (max(neutral - spread, limits[0]), neutral + spread)
+    ends = checks.interval(name, neutral if amount is None else amount, *limits)
+    return None if ends == (neutral, neutral) else ends
+
+
+class ColorJitter(Transform):
+    """Change brightness, contrast, saturation and hue, in an order and by amounts drawn for each image.
+
+    Each is a (lowest, highest) pair, or how far to go either way from a factor of 1 or a hue of 0.
+    """
+
+    def __init__(
+        self,
+        brightness: Amount = None,
+        contrast: Amount = None,
+        saturation: Amount = None,
+        hue: Amount = None,
+        *,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        self.brightness = _jitter("brightness", brightness, "brightness")
+        self.contrast = _jitter("contrast", contrast, "contrast")
+        self.saturation = _jitter("saturation", saturation, "color")
+        self.hue = _jitter("hue", hue, "hue")
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        ranges = {
+            Step.BRIGHTNESS: self.brightness,
+            Step.CONTRAST: self.contrast,
+            Step.COLOR: self.saturation,
+            Step.HUE: self.hue,
+        }
+        if steps := tuple(
+            (step_row(kind, ends[0]), ends[1] - ends[0]) for kind, ends in ranges.items() if ends
+        ):
+            batch.add(_shuffled(batch, self._own_draws(batch, draws), steps))
+
+    def extra_repr(self) -> str:
+        return ", ".join(
+            f"{name}={getattr(self, name)}" for name in ("brightness", "contrast", "saturation", "hue")
+        )
+
+
+class RandomGrayscale(Transform):
+    """Turn each image grey with probability `p`. It keeps its channels."""
+
+    def __init__(self, p: float = 0.1, *, seed: int | None = None, backend: str | None = None) -> None:
+        super().__init__(seed=seed, backend=backend)
+        self.p = checks.number("p", p, 0, 1)
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        chosen = self._own_draws(batch, draws).uniform(1).view(-1, 1, 1, 1) < self.p
+        steps = constant(batch.device, doubles, *step_row(Step.COLOR, 0)) * chosen
+        batch.add(Plan(batch.size, steps=steps, kinds=frozenset({Step.COLOR})))
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}"
+
+
+class GaussianBlur(Transform):
+    """Blur each image with a uniform sigma. `kernel_size` is one odd number, or (width, height)."""
+
+    def __init__(
+        self,
+        kernel_size: int | Sequence[int],
+        sigma: float | Sequence[float] = (0.1, 2.0),
+        *,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        self.kernel_size = checks.size("kernel_size", kernel_size)
+        if any(side % 2 == 0 or side // 2 > MAX_BLUR_RADIUS for side in self.kernel_size):
+            raise ValueError(
+                f"kernel_size must be odd and at most {2 * MAX_BLUR_RADIUS + 1}, not {kernel_size}"
+            )
+        self.sigma = checks.interval("sigma", sigma, MIN_SIGMA, 1 / MIN_SIGMA)
+
+    def draw(self, batch: Batch, draws: Draws | None) -> None:
+        (width, height), (lowest, highest) = self.kernel_size, self.sigma
+        row = step_row(Step.BLUR, *blur_parameters(lowest, (height // 2, width // 2), batch.size))
+        batch.add(_shuffled(batch, self._own_draws(batch, draws), ((row, highest - lowest),)))
+
+    def extra_repr(self) -> str:
+        return f"{self.kernel_size}, sigma={self.sigma}"
