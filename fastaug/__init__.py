@@ -2,8 +2,18 @@
 
 from fastaug.augment.augmix import AugMix
 from fastaug.augment.basic import Cutout, Normalize, Op, RandomCrop, RandomHorizontalFlip
+from fastaug.augment.color import ColorJitter, GaussianBlur, RandomGrayscale
 from fastaug.augment.framing import CenterCrop, RandomResizedCrop, Resize
 from fastaug.augment.mixers import CutMix, FMix, Mixup, ResizeMix, RMix
+from fastaug.augment.policies import (
+    AutoAugment,
+    FixMatchAugment,
+    HeavyAugment,
+    RandAugment,
+    TrivialAugmentWide,
+)
+from fastaug.augment.policy_files import load_policy
+from fastaug.augment.random_apply import RandomApply
 from fastaug.augment.transform import Compose
 from fastaug.evaluation import evaluate
 from fastaug.pipelines import Loader
@@ -23,24 +33,34 @@ __all__ = [
     "AugMix",
     "AugMixJSD",
     "AugRmixAT",
+    "AutoAugment",
     "CenterCrop",
+    "ColorJitter",
     "Compose",
     "CutMix",
     "Cutout",
     "FMix",
+    "FixMatchAugment",
+    "GaussianBlur",
+    "HeavyAugment",
     "Loader",
     "Mixup",
     "Normalize",
     "Op",
     "RMix",
+    "RandAugment",
+    "RandomApply",
     "RandomCrop",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomResizedCrop",
     "Resize",
     "ResizeMix",
+    "TrivialAugmentWide",
     "create_model",
     "evaluate",
     "js_divergence",
     "load_model",
+    "load_policy",
     "soft_cross_entropy",
 ]
