@@ -1,7 +1,8 @@
-"""A whole AugRmixAT step, beside the paper's algorithm written as TRADES publishes its loop."""
+"""Whole steps: AugRmixAT beside the loop as TRADES publishes it, and DualAug beside a plain step."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import count
 
 import torch
@@ -12,7 +13,9 @@ from torchvision.transforms import v2
 import fastaug as fa
 from bench.augment import CLASSES, plain_rmix, real_batch
 from bench.timing import Row, Setting, Work, race
+from fastaug.training.baselines import Standard
 from fastaug.training.graphs import WARM_UP_CALLS
+from fastaug.training.methods import Method
 from fastaug.training.parity import graph_disagreement
 from fastaug.training.precision import default_precision
 from fastaug.training.step import TrainStep
@@ -70,40 +73,57 @@ def _published(model: nn.Module, levels: Tensor, labels: Tensor) -> Work:
     return work
 
 
-def _row(name: str, levels: Tensor, target: float, setting: Setting) -> Row:
-    device, size = setting.device, len(levels)
-    precision, model = default_precision(device), fa.create_model(name, CLASSES).to(device)
-    images, ids = levels / 255, torch.arange(size, device=device)
-    labels, numbers = ids % CLASSES, count()
+def _stepping(model: nn.Module, method: Method, levels: Tensor, precision: str) -> Callable[[], Tensor]:
+    step = TrainStep(copy.deepcopy(model), method, precision=precision)
+    images, ids, numbers = levels / 255, torch.arange(len(levels), device=levels.device), count()
+    return lambda: step(images, ids % CLASSES, ids + len(ids) * next(numbers), LR)
 
-    def step_of(precision: str) -> TrainStep:
-        return TrainStep(copy.deepcopy(model), fa.AugRmixAT(CLASSES), precision=precision)
 
-    step = step_of(precision)
-
-    def ours() -> int:
-        step(images, labels, ids + size * next(numbers), LR)
-        return size
+def _row(
+    name: str,
+    method: Callable[[], Method],
+    model: nn.Module,
+    levels: Tensor,
+    peers: dict[str, Work],
+    target: float | None,
+    setting: Setting,
+) -> Row:
+    precision = default_precision(setting.device)
 
     def check() -> None:
-        losses = [step_of(each)(images[:8], labels[:8], ids[:8], LR) for each in (precision, "fp32")]
+        losses = [_stepping(model, method(), levels[:8], each)() for each in (precision, "fp32")]
         torch.testing.assert_close(*losses, rtol=0.02, atol=0)
-        assert not step.graphs or graph_disagreement(device) is None
+        assert not levels.is_cuda or graph_disagreement(setting.device) is None
 
+    ours, warm_up = _work(model, method(), levels), WARM_UP_CALLS + 1 if levels.is_cuda else 0
     with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        return race(
-            f"AugRmixAT step, {name}, batch {size}, {precision}",
-            ours,
-            {"the published loop, fp32": _published(model, levels, labels)},
-            setting,
-            check=check,
-            target=None if precision == "fp32" else target,
-            warm_up=WARM_UP_CALLS + 1 if step.graphs else 0,
-            rounds=3,
-        )
+        title = f"{name}, batch {len(levels)}, {precision}"
+        return race(title, ours, peers, setting, check=check, target=target, warm_up=warm_up, rounds=3)
+
+
+def _work(model: nn.Module, method: Method, levels: Tensor) -> Work:
+    step = _stepping(model, method, levels, default_precision(levels.device))
+    return lambda: len(levels) * step().numel()
+
+
+def _dualaug(selection: str) -> Method:
+    return Standard(fa.DualAug(fa.AutoAugment("cifar10"), finish=fa.Cutout(16), selection=selection))
 
 
 def rows(setting: Setting) -> Iterator[Row]:
-    if setting.data is not None and (folder := setting.data / "cifar10-jpeg" / "test").is_dir():
-        for name, size, target in CASES[setting.device.type]:
-            yield _row(name, real_batch(folder, 32, size, setting.device), target, setting)
+    if setting.data is None or not (folder := setting.data / "cifar10-jpeg" / "test").is_dir():
+        return
+    device = setting.device
+    for name, size, target in CASES[device.type]:
+        model, levels = fa.create_model(name, CLASSES).to(device), real_batch(folder, 32, size, device)
+        published = {
+            "the published loop, fp32": _published(model, levels, torch.arange(size, device=device) % CLASSES)
+        }
+        aim = None if default_precision(device) == "fp32" else target
+        yield _row(
+            f"AugRmixAT step, {name}", partial(fa.AugRmixAT, CLASSES), model, levels, published, aim, setting
+        )
+        plain = {"our step without DualAug": _work(model, _dualaug("basic"), levels)}
+        yield _row(
+            f"DualAug step, {name}", partial(_dualaug, "detector"), model, levels, plain, 1 / 1.8, setting
+        )

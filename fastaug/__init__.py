@@ -19,6 +19,7 @@ from fastaug.evaluation import evaluate
 from fastaug.pipelines import Loader
 from fastaug.training.attacks import PGD
 from fastaug.training.baselines import IAT, PGDAT, TRADES, AugMixJSD
+from fastaug.training.dualaug import DualAug
 from fastaug.training.losses import js_divergence, soft_cross_entropy
 from fastaug.training.methods import AugRmixAT
 from fastaug.training.models import create_model
@@ -39,6 +40,7 @@ __all__ = [
     "Compose",
     "CutMix",
     "Cutout",
+    "DualAug",
     "FMix",
     "FixMatchAugment",
     "GaussianBlur",

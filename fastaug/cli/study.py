@@ -6,11 +6,13 @@ from pathlib import Path
 from tyro.conf import Positional, Suppress
 
 from fastaug.augment import checks
-from fastaug.evaluation import check_corruptions, evaluate_runs
+from fastaug.evaluation import DEFAULT_MEASURES, check_corruptions, evaluate_runs
 from fastaug.evaluation.measuring import GENERATED
+from fastaug.evaluation.of_models import BATCH_SIZE
 from fastaug.training.config import TrainConfig
 from fastaug.training.distributed import is_main
 from fastaug.training.recipes import RECIPES
+from fastaug.training.resolving import resolve
 from fastaug.training.trainer import train
 
 
@@ -19,29 +21,34 @@ class Study(TrainConfig):
     """Train and evaluate every run of a recipe, and write the report. The same command resumes it."""
 
     recipe: Positional[str] = "small"
-    """cifar10, cifar100, tiny-imagenet, lambda-sweep or small."""
+    """Such as cifar10, lambda-sweep, small, dualaug-cifar10, fixmatch-250 or dualaug-small."""
     out: Path | None = None
     """Gets the report, and a folder for each run. By default runs/RECIPE."""
-    corruptions: str = GENERATED
-    """A folder of CIFAR-10-C, CIFAR-100-C or Tiny-ImageNet-C, or "generated"."""
-    method: Suppress[str] = TrainConfig.method
+    corruptions: str | None = None
+    """A folder of CIFAR-10-C, CIFAR-100-C or Tiny-ImageNet-C, or "generated" as for AugRmixAT's recipes."""
+    method: Suppress[str | None] = None
     lambda1: Suppress[float] = TrainConfig.lambda1
     lambda2: Suppress[float] = TrainConfig.lambda2
     beta: Suppress[float] = TrainConfig.beta
 
     def run(self) -> None:
         recipe = RECIPES[checks.choice("recipe", self.recipe, RECIPES)]
-        check_corruptions(self.corruptions, self.resolved().data, self.size)  # not after days of training
         out = self.out or Path("runs", self.recipe)
-        folders = [train(replace(self, out=out / name, **row)) for name, row in recipe.rows.items()]
+        configs = [replace(self, out=out / name, **row) for name, row in recipe.rows.items()]
+        first, *_ = map(resolve, configs)  # every mistake now, and not after days of training
+        corruptions = self.corruptions or (GENERATED if recipe.robustness else None)
+        if corruptions:
+            check_corruptions(corruptions, first.data, first.size)
+        folders = [train(config) for config in configs]
         limits = [limit for limit in (self.limit, recipe.evaluated) if limit]
         evaluate_runs(
             folders,
+            measures=DEFAULT_MEASURES if recipe.robustness else ("clean",),
             limit=min(limits, default=None),
-            corruptions=self.corruptions,
+            corruptions=corruptions,
             corruption_limit=recipe.corrupted and min(recipe.corrupted, *limits),
             model=self.model,
-            batch_size=self.batch_size,
+            batch_size=min(first.batch_size, BATCH_SIZE),
             device=self.device,
             pipeline=self.pipeline,
         )

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass
 
 from fastaug.evaluation import describe, evaluate_runs, read_evaluations
+from fastaug.evaluation.of_models import BATCH_SIZE
 from fastaug.training.config import TrainConfig
 from fastaug.training.distributed import on_any_rank
 from fastaug.training.own_models import is_import_path
@@ -15,7 +16,7 @@ _QUICK_SAMPLES = 1000
 
 @dataclass(frozen=True)
 class Train(TrainConfig):
-    """Train a classifier. On real data the defaults are the AugRmixAT paper's recipe."""
+    """Train a classifier. What is not given comes from the recipe, by default that of the method's paper."""
 
     def run(self) -> None:
         run = Run(train(self))
@@ -25,7 +26,7 @@ class Train(TrainConfig):
                 measures=("clean", "pgd20"),
                 limit=min(self.limit or _QUICK_SAMPLES, _QUICK_SAMPLES),
                 model=self.model,
-                batch_size=self.batch_size,
+                batch_size=min(self.batch_size or BATCH_SIZE, BATCH_SIZE),
                 device=self.device,
                 pipeline=self.pipeline,
             )

@@ -9,6 +9,7 @@ from fastaug.augment.mixers import Mixer, Mixup
 from fastaug.kernels.draws import Draws
 from fastaug.training.attacks import PGD
 from fastaug.training.distributed import without_ddp
+from fastaug.training.dualaug import DualAug
 from fastaug.training.losses import cross_entropy, js_divergence, kl_divergence, soft_cross_entropy
 from fastaug.training.methods import Method
 
@@ -24,15 +25,15 @@ def _halves_apart(model: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Standard(Method):
-    """Cross-entropy on the images as they are."""
+    """Cross-entropy on the images as they are, or on the views that `dualaug` picks."""
 
-    def __init__(self, *, seed: int | None = None) -> None:
-        super().__init__(seed)
+    def __init__(self, dualaug: DualAug | None = None, *, seed: int | None = None) -> None:
+        super().__init__(seed, dualaug)
 
     def prepare(
         self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
     ) -> tuple[Tensor, Tensor]:
-        return images, labels
+        return self.augmented(model, images, draws), labels
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
         return cross_entropy(model(inputs), targets)

@@ -1,12 +1,11 @@
-"""The loaders of a run: which split, which crop, and which resize."""
+"""Opening the data of a run, and reading it for evaluation."""
 
 import os
 from collections.abc import Sequence
 from typing import Any
 
-from fastaug.augment.basic import RandomCrop, RandomHorizontalFlip
-from fastaug.augment.framing import CenterCrop, RandomResizedCrop, Resize
-from fastaug.augment.transform import Compose, Transform
+from fastaug.augment.framing import CenterCrop, Resize
+from fastaug.augment.transform import Compose
 from fastaug.pipelines import Loader, open_source, splits
 from fastaug.pipelines.arrays import ArraySource
 from fastaug.pipelines.downloads import DOWNLOADS
@@ -14,7 +13,6 @@ from fastaug.pipelines.source import Source
 from fastaug.training import synthetic
 
 _LARGEST_PADDED_SIDE = 64  # CIFAR's recipe up to here, and ImageNet's above
-_PADDING = 4
 _EVALUATION_ZOOM = 256 / 224
 
 
@@ -38,25 +36,13 @@ def open_data(data: str | None, split: str | None = "train", classes: Sequence[s
     return source
 
 
-def _is_photographic(size: int | None) -> bool:
+def is_photographic(size: int | None) -> bool:
     return size is not None and size > _LARGEST_PADDED_SIDE
-
-
-def training_loader(source: Source, *, size: int | None, flip: bool, backend: str, **options: Any) -> Loader:
-    """Shuffled, randomly cropped batches, all of one size so that one graph serves them."""
-    crop: Transform
-    if size is not None and _is_photographic(size):
-        crop, size = RandomResizedCrop(size), None
-    else:
-        sides = source.pixels(0).shape[:2] if size is None else (size, size)
-        crop = RandomCrop(sides, padding=min(_PADDING, min(sides) // 8))
-    transform = Compose([crop, RandomHorizontalFlip()] if flip else [crop], backend=backend)
-    return Loader(source, transform=transform, size=size, shuffle=True, drop_last=True, **options)
 
 
 def evaluation_loader(source: Source, *, size: int | None, **options: Any) -> Loader:
     """Every image once, at the scale that training showed it."""
-    if size is not None and _is_photographic(size):
+    if size is not None and is_photographic(size):
         transform = Compose([Resize(round(size * _EVALUATION_ZOOM)), CenterCrop(size)])
         return Loader(source, transform=transform, seed=0, **options)
     return Loader(source, size=size, seed=0, **options)

@@ -1,8 +1,9 @@
 """Measuring an epoch's loss and speed, and how much of its time goes on waiting for data."""
 
+import math
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import torch
@@ -19,20 +20,25 @@ class Tally:
     """Sums over the steps of an epoch so far."""
 
     steps: int = 0
-    loss: float = 0.0
     seconds: float = 0.0
     waited: float = 0.0
+    sums: dict[str, float] = field(default_factory=dict)  # of the loss, and of the method's own figures
+
+    @property
+    def finite(self) -> bool:
+        return all(map(math.isfinite, self.sums.values()))
 
     def over_ranks(self) -> "Tally":
-        sums = summed(torch.tensor([self.loss, self.seconds, self.waited], dtype=torch.float64))
-        return Tally(self.steps, *(sums / world_size()).tolist())
+        values = torch.tensor([self.seconds, self.waited, *self.sums.values()], dtype=torch.float64)
+        seconds, waited, *sums = (summed(values) / world_size()).tolist()
+        return Tally(self.steps, seconds, waited, dict(zip(self.sums, sums, strict=True)))
 
     def figures(self, images_per_step: int) -> dict[str, float]:
-        return {
-            "loss": self.loss / self.steps,
+        speed = {
             "images_per_s": self.steps * images_per_step / self.seconds,
             "data_wait": self.waited / self.seconds,
         }
+        return speed | {name: total / self.steps for name, total in self.sums.items()}
 
 
 class Meter:
@@ -43,7 +49,8 @@ class Meter:
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._read_at = time.perf_counter()
         self._interval = 1
-        self._losses: list[Tensor] = []
+        self._names: list[str] = []
+        self._unread: list[Tensor] = []
         self._waits: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
 
     def timing(self, batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -62,11 +69,12 @@ class Meter:
         self._waits.append((asked, self._stream.record_event(torch.cuda.Event(enable_timing=True))))
         return batch
 
-    def add(self, loss: Tensor) -> bool:
+    def add(self, figures: Mapping[str, Tensor]) -> bool:
         """Count a step. Returns whether a reading is due."""
         self._tally.steps += 1
-        self._losses.append(loss)
-        return len(self._losses) >= self._interval
+        self._names = list(figures)
+        self._unread.append(torch.stack(list(figures.values())))
+        return len(self._unread) >= self._interval
 
     def read(self) -> None:
         """Wait for the device, and bring the tally up to date."""
@@ -76,9 +84,10 @@ class Meter:
             self._waits.clear()
         started, self._read_at = self._read_at, time.perf_counter()
         self._tally.seconds += self._read_at - started
-        if self._losses:
+        if self._unread:
             # One by one, so that the sum does not depend on when it was read.
-            for loss in torch.stack(self._losses).tolist():
-                self._tally.loss += loss
-            self._interval = int(_SECONDS_BETWEEN_READINGS * len(self._losses) / (self._read_at - started))
-            self._losses.clear()
+            for values in torch.stack(self._unread).tolist():
+                for name, value in zip(self._names, values, strict=True):
+                    self._tally.sums[name] = self._tally.sums.get(name, 0.0) + value
+            self._interval = int(_SECONDS_BETWEEN_READINGS * len(self._unread) / (self._read_at - started))
+            self._unread.clear()

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from fastaug.augment import checks
 from fastaug.training.precision import autocast
 
-MODEL_NAMES = "wrn-D-K (such as wrn-34-10), preact-resnet18, resnet18, resnet50"
-_TORCHVISION_MODELS = ("resnet18", "resnet50")
+MODEL_NAMES = "wrn-D-K (such as wrn-34-10), preact-resnet18, resnet18, resnet18-cifar, resnet50"
+_TORCHVISION_MODELS = ("resnet18", "resnet18-cifar", "resnet50")
 _MAX_WRN_SIZE = 60_000  # blocks per stage times widening squared
 
 
@@ -28,15 +28,20 @@ class Classifier(nn.Module):
         self.head = nn.Linear(width, num_classes)
         nn.init.zeros_(self.head.bias)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def embed(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             images = (images / 255).to(self.mean.dtype)
         if images.ndim != 4 or images.shape[1] != self.mean.shape[0]:
             raise ValueError(f"images must have shape (N, {len(self.mean)}, H, W), not {tuple(images.shape)}")
-        features = self.features((images - self.mean) / self.std)
+        return self.features((images - self.mean) / self.std).mean((2, 3), dtype=self.head.weight.dtype)
+
+    def classify(self, embedding: Tensor) -> Tensor:
         # The KL attack and the JS loss live on differences between logits, which 16 bits would round away.
-        with autocast(images.device, "fp32"):
-            return self.head(features.mean((2, 3), dtype=self.head.weight.dtype))
+        with autocast(embedding.device, "fp32"):
+            return self.head(embedding)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.embed(images))
 
 
 def _convolution(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Conv2d:
@@ -96,14 +101,16 @@ def _features(name: str, channels: int) -> tuple[nn.Module, int]:
     if name in _TORCHVISION_MODELS:
         from torchvision.models import get_model
 
-        _, *layers, _, head = get_model(name).children()
-        return nn.Sequential(_convolution(channels, 64, 7, stride=2), *layers), head.in_features
+        _, norm, relu, pool, *stages, _, head = get_model(name.removesuffix("-cifar")).children()
+        if name.endswith("-cifar"):
+            return nn.Sequential(_convolution(channels, 64, 3), norm, relu, *stages), head.in_features
+        return nn.Sequential(_convolution(channels, 64, 7, 2), norm, relu, pool, *stages), head.in_features
     blocks, widening = _wrn_shape(name)
     return _preact(channels, 16, (16 * widening, 32 * widening, 64 * widening), blocks)
 
 
 def create_model(name: str, num_classes: int = 10, *, channels: int = 3) -> Classifier:
-    """A new, channels-last `wrn-D-K`, `preact-resnet18`, `resnet18` or `resnet50`, for any image size."""
+    """A new, channels-last model of one of the `MODEL_NAMES`, for any image size."""
     num_classes, channels = checks.integer("num_classes", num_classes), checks.integer("channels", channels)
     model = Classifier(*_features(name, channels), num_classes, channels)
     return model.to(memory_format=torch.channels_last)

@@ -1,10 +1,20 @@
-"""Named settings: a data set, a model and a budget, with the runs that a study of them compares."""
+"""Named settings, each with the runs that a study of it compares."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-Rows = Mapping[str, Mapping[str, Any]]  # a run's name, and the settings that set it apart
+Options = Mapping[str, Any]
+Rows = Mapping[str, Options]  # a run's name, and the options that set it apart
+
+
+@dataclass(frozen=True)
+class Recipe:
+    options: Options
+    rows: Rows
+    robustness: bool = False  # whether a study measures more than clean accuracy
+    evaluated: int | None = None  # held-out images; all of them by default
+    corrupted: int | None = None  # images for each corruption and severity
 
 
 def _augrmixat_rows(*weights: tuple[int, int]) -> Rows:
@@ -16,6 +26,10 @@ def _augrmixat_rows(*weights: tuple[int, int]) -> Rows:
         }
         for first, second in weights
     }
+
+
+def _robust(data: str, model: str, rows: Rows, epochs: int = 200, **counts: int) -> Recipe:
+    return Recipe({"data": data, "model": model, "epochs": epochs}, rows, robustness=True, **counts)
 
 
 _COMPARISON: Rows = {
@@ -32,21 +46,78 @@ _COMPARISON: Rows = {
 _SHORTER_COMPARISON = {name: row for name, row in _COMPARISON.items() if name != "TRADES-1"}
 _SWEEP = _augrmixat_rows(*((first, 1) for first in range(1, 6)), *((1, 2**power) for power in range(1, 6)))
 
+_SELECTIONS: Rows = {
+    "Basic": {"selection": "basic"},
+    "Heavy-only": {"selection": "heavy"},
+    "Random-choice": {"selection": "random"},
+    "DualAug": {"selection": "detector"},
+}
+_ABLATION: Rows = {**_SELECTIONS, "DualAug-no-policy": {"selection": "detector", "policy": "none"}}
+_DUALAUG: Options = {"method": "dualaug", "epochs": 200, "nesterov": True, "clip": 5.0}
+_DUALAUG_IMAGENET: Options = {
+    **_DUALAUG,
+    **{"model": "resnet50", "size": 224, "epochs": 270, "policy": "autoaugment-imagenet", "cutout": 0.0},
+    **{"lr": 0.8, "schedule": "imagenet", "weight_decay": 1e-4, "clip": 0.0},  # for 8 ranks of 128
+}
+_FIXMATCH: Options = {
+    **{"method": "fixmatch", "data": "cifar10", "model": "wrn-28-2", "epochs": 9447},  # 2**20 steps
+    **{"batch_size": 64, "lr": 0.03, "schedule": "fixmatch", "nesterov": True},
+}
+_SIMSIAM: Options = {
+    **{"method": "simsiam", "data": "cifar10", "model": "resnet18-cifar", "epochs": 800, "probe_epochs": 100},
+    **{"batch_size": 512, "lr": 0.06},
+}
+_SIMSIAM_IMAGENET: Options = {
+    **{"method": "simsiam", "model": "resnet50", "size": 224, "epochs": 100, "probe_epochs": 90},
+    **{"batch_size": 64, "lr": 0.1, "weight_decay": 1e-4},  # for 8 ranks
+}
+_LINEAR: Options = {
+    **{"method": "linear", "data": "cifar10", "model": "resnet18-cifar", "epochs": 100},
+    **{"batch_size": 256, "lr": 30.0, "schedule": "probe", "weight_decay": 0.0},
+}
+_SMALL_DUALAUG: Rows = {
+    **{
+        f"{name}-seed{seed}": {"method": "dualaug", "epochs": 5, "seed": seed, **row}
+        for name, row in _SELECTIONS.items()
+        for seed in range(3)
+    },
+    # About 1,000 steps each.
+    "Labels-alone": {
+        "method": "standard",
+        "labels": 4000,
+        "epochs": 16,
+        "lr": 0.03,
+        "schedule": "fixmatch",
+        "nesterov": True,
+    },
+    "FixMatch": {"method": "fixmatch", "labels": 4000, "epochs": 9},
+    "Random-backbone": {"method": "linear", "epochs": 5},
+    "SimSiam": {"method": "simsiam", "epochs": 5, "probe_epochs": 5},
+}
 
-@dataclass(frozen=True)
-class Recipe:
-    data: str
-    model: str
-    epochs: int
-    rows: Rows
-    evaluated: int | None = None  # held-out images; all of them by default
-    corrupted: int | None = None  # images for each corruption and severity
+
+def _with_and_without_dualaug(name: str) -> Rows:
+    return {name: {"selection": "basic"}, f"{name}-DualAug": {"selection": "detector"}}
 
 
 RECIPES = {
-    "cifar10": Recipe("cifar10", "wrn-34-10", 200, _COMPARISON),
-    "cifar100": Recipe("cifar100", "wrn-34-10", 200, _COMPARISON),
-    "tiny-imagenet": Recipe("tiny-imagenet", "preact-resnet18", 200, _COMPARISON),
-    "lambda-sweep": Recipe("cifar10", "preact-resnet18", 200, _SWEEP),
-    "small": Recipe("cifar10", "wrn-10-1", 5, _SHORTER_COMPARISON, evaluated=1000, corrupted=500),
+    "cifar10": _robust("cifar10", "wrn-34-10", _COMPARISON),
+    "cifar100": _robust("cifar100", "wrn-34-10", _COMPARISON),
+    "tiny-imagenet": _robust("tiny-imagenet", "preact-resnet18", _COMPARISON),
+    "lambda-sweep": _robust("cifar10", "preact-resnet18", _SWEEP),
+    "small": _robust("cifar10", "wrn-10-1", _SHORTER_COMPARISON, epochs=5, evaluated=1000, corrupted=500),
+    **{
+        f"dualaug-{data}{suffix}": Recipe({**_DUALAUG, "data": data, "model": model}, _ABLATION)
+        for data in ("cifar10", "cifar100")
+        for suffix, model in (("", "wrn-28-10"), ("-narrow", "wrn-28-2"))
+    },
+    "dualaug-imagenet": Recipe(_DUALAUG_IMAGENET, _with_and_without_dualaug("AutoAugment")),
+    **{
+        f"fixmatch-{labels}": Recipe({**_FIXMATCH, "labels": labels}, _with_and_without_dualaug("FixMatch"))
+        for labels in (250, 4000)
+    },
+    "simsiam-cifar10": Recipe(_SIMSIAM, _with_and_without_dualaug("SimSiam")),
+    "simsiam-imagenet": Recipe(_SIMSIAM_IMAGENET, _with_and_without_dualaug("SimSiam")),
+    "linear": Recipe(_LINEAR, {"Linear-probe": {}}),
+    "dualaug-small": Recipe({"data": "cifar10", "model": "wrn-10-1"}, _SMALL_DUALAUG),
 }

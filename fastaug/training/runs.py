@@ -74,6 +74,7 @@ class Run:
         self.metrics = self.folder / "metrics.jsonl"
         self.checkpoint = self.folder / "checkpoint.safetensors"
         self.weights = self.folder / "model.safetensors"
+        self.scores = self.folder / "scores.json"
         self.evaluation = self.folder / "eval.json"
 
     def settings(self) -> dict[str, Any]:
@@ -141,6 +142,9 @@ class Run:
     def save_results(self, model: nn.Module, metrics: list[dict[str, Any]]) -> None:
         _write_tensors(self.weights, model.state_dict(), {})
         _write(self.metrics, "".join(json.dumps(line) + "\n" for line in metrics).encode())
+
+    def save_scores(self, scores: Mapping[str, Any]) -> None:
+        _write(self.scores, json.dumps(scores).encode())
 
     def discard_evaluation(self) -> None:
         """For when the weights are about to change."""

@@ -1,22 +1,25 @@
 """From a run's settings to its loaders, its model and its step."""
 
 import logging
-from typing import Any
+from types import SimpleNamespace as Settings
 
 import torch
+from torch import Tensor, nn
 
 from fastaug.kernels.backends import check_backend, default_backend
 from fastaug.kernels.draws import derive_seed
-from fastaug.training.config import TrainConfig
-from fastaug.training.data import evaluation_loader, has_held_out_split, open_data, training_loader
+from fastaug.training.averaging import Average
+from fastaug.training.data import evaluation_loader, has_held_out_split, open_data
 from fastaug.training.distributed import world_size
 from fastaug.training.models import create_model
 from fastaug.training.own_models import choose_layout, import_model, is_import_path
 from fastaug.training.precision import default_precision
-from fastaug.training.step import TrainStep
+from fastaug.training.step import TrainStep, prefixed
+from fastaug.training.tasks import METHODS
 
 _STEPS_WORTH_COMPILING = 5000  # compiling takes a minute or more
 _STAND_IN_SAMPLES = 5000  # training images that measure accuracy where none are held out
+_STEP_SETTINGS = ("lr", "momentum", "nesterov", "weight_decay", "clip", "seed")
 logger = logging.getLogger("fastaug")
 
 
@@ -38,86 +41,79 @@ def _switch(setting: str, automatic: bool) -> bool:
 
 
 class Setup:
-    """What a resolved configuration comes to on this device."""
+    """What a run's settings come to on their device."""
 
-    def __init__(self, config: TrainConfig, device: torch.device) -> None:
-        assert config.model is not None and config.epochs is not None
-        self.config, self.device, self.epochs = config, device, config.epochs
-        self._open_data()
-        classes, shape = self.loader.classes, self.loader.image_shape
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.device = settings, settings.device
+        task, source = METHODS[settings.method], open_data(settings.data)
+        if len(source.classes) < 2:
+            raise ValueError(f"{source.name} has only one class; a classifier needs at least two")
+        self.feed = task.feed(settings, source)
+        self.loader, self.classes = self.feed.loader, source.classes
+        self.total_steps = settings.epochs * len(self.loader)
+        self.held_out = has_held_out_split(settings.data)
+        self.validation = evaluation_loader(
+            open_data(settings.data, "test", source.classes) if self.held_out else source,
+            batch_size=settings.batch_size,
+            limit=settings.limit or (None if self.held_out else _STAND_IN_SAMPLES),
+            size=settings.size,
+            device=self.device,
+            pipeline=settings.pipeline,
+        )
+        channels, height, width = self.loader.image_shape
         self.data_facts = {
-            "classes": classes,
-            "channels": shape[0],
+            "classes": self.classes,
+            "channels": channels,
             "samples": self.loader.num_samples,
             "held_out": self.held_out,
         }
-        self.total_steps = self.epochs * len(self.loader)
+        self.method = task.build(settings, len(self.classes), (height, width))
+        seed_torch(derive_seed(settings.seed, "weights"), self.device)
+        self._build_step(self._new_model())
 
-        seed_torch(derive_seed(config.seed, "weights"), device)
-        # A graph would freeze whatever a user's model decides in Python.
-        built_in = not is_import_path(config.model)
-        if built_in:
-            self.model: torch.nn.Module = create_model(config.model, len(classes), channels=shape[0]).to(
-                device
-            )
-        else:
-            self.model = import_model(config.model, len(classes)).to(device).train()
-            blank = torch.zeros(2, *shape, device=device).contiguous(memory_format=torch.channels_last)
-            choose_layout(self.model, blank, len(classes))
-        self.precision = default_precision(device) if config.precision == "auto" else config.precision
-        compile = _switch(config.compile, built_in and _compiling_pays(device, self.total_steps))
+    def _new_model(self) -> nn.Module:
+        name, shape = self.settings.model, self.loader.image_shape
+        if not is_import_path(name):
+            return create_model(name, len(self.classes), channels=shape[0]).to(self.device)
+        model = import_model(name, len(self.classes)).to(self.device).train()
+        blank = torch.zeros(2, *shape, device=self.device).contiguous(memory_format=torch.channels_last)
+        choose_layout(model, blank, len(self.classes))
+        return model
+
+    def _build_step(self, model: nn.Module) -> None:
+        settings, device = self.settings, self.device
+        self.precision = default_precision(device) if settings.precision == "auto" else settings.precision
+        built_in = not is_import_path(settings.model)  # a graph would freeze what another decides in Python
+        compile = _switch(settings.compile, built_in and _compiling_pays(device, self.total_steps))
         self.step = TrainStep(
-            self.model,
-            config.create_method(len(classes)),
+            self.method.network(model).to(device),
+            self.method,
             precision=self.precision,
-            momentum=config.momentum,
-            weight_decay=config.weight_decay,
-            seed=config.seed,
-            graphs=_switch(config.graphs, built_in),
+            graphs=_switch(settings.graphs, built_in),
             compile=compile,
             data_parallel=world_size() > 1,
+            **{name: getattr(settings, name) for name in _STEP_SETTINGS},
         )
+        self.average = Average(model, self.method.average_decay) if self.method.average_decay else None
+        self.model = self.average.model if self.average else model  # the one that is measured and kept
         self.execution = {
             "device": str(device),
             "pipeline": self.loader.pipeline,
-            "backend": check_backend(config.backend) or default_backend(device),
+            "backend": check_backend(settings.backend) or default_backend(device),
             "precision": self.precision,
             "graphs": self.step.graphs,
             "compile": compile,
         }
 
-    def _open_data(self) -> None:
-        config = self.config
-        source = open_data(config.data)
-        if len(source.classes) < 2:
-            raise ValueError(f"{source.name} has only one class; a classifier needs at least two")
-        share = min(len(source), config.limit or len(source)) // world_size()
-        if not share:
-            raise ValueError(f"there are fewer training images than the {world_size()} ranks")
-        common: dict[str, Any] = {"size": config.size, "device": self.device, "pipeline": config.pipeline}
-        self.loader = training_loader(
-            source,
-            batch_size=min(config.batch_size, share),
-            flip=config.flip,
-            backend=config.backend,
-            limit=config.limit,
-            seed=config.seed,
-            **common,
-        )
-        self.held_out = has_held_out_split(config.data)
-        self.validation = evaluation_loader(
-            open_data(config.data, "test", source.classes) if self.held_out else source,
-            batch_size=config.batch_size,
-            limit=config.limit or (None if self.held_out else _STAND_IN_SAMPLES),
-            **common,
-        )
+    def state(self) -> dict[str, Tensor]:
+        return self.step.state() | (prefixed("average", self.model.state_dict()) if self.average else {})
 
     def announce(self) -> None:
-        config, loader, how = self.config, self.loader, self.execution
+        settings, loader, how = self.settings, self.loader, self.execution
         _, height, width = loader.image_shape
         logger.info(
-            f"Training {config.model} with {config.method} on {config.data or 'synthetic data'}: "
-            f"{loader.num_samples:,} images of {height}x{width} in {len(loader.classes)} classes"
+            f"Training {settings.model} with {settings.method} on {settings.data or 'synthetic data'}: "
+            f"{loader.num_samples:,} images of {height}x{width} in {len(self.classes)} classes"
         )
         where = how["device"] if world_size() == 1 else f"{world_size()} {self.device.type} ranks"
         extras = ", CUDA graphs" * self.step.graphs + ", torch.compile" * bool(how["compile"])

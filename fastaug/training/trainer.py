@@ -3,6 +3,7 @@
 import logging
 import math
 import signal
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -11,51 +12,62 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from fastaug.augment.seeding import rank_and_world_size
 from fastaug.kernels.draws import derive_seed
 from fastaug.pipelines.settings import resolve_device
 from fastaug.training import tensorboard
-from fastaug.training.config import TrainConfig
+from fastaug.training.config import EXECUTION, TrainConfig
 from fastaug.training.distributed import barrier, on_any_rank, process_group, summed, world_size
 from fastaug.training.frozen import frozen
 from fastaug.training.meter import Meter, Tally
 from fastaug.training.precision import autocast
 from fastaug.training.progress import progress, time_left
+from fastaug.training.resolving import identity, resolve
 from fastaug.training.runs import Run
+from fastaug.training.schedules import SCHEDULES
 from fastaug.training.setup import Setup, seed_torch
 from fastaug.training.stopping import Stopped, stop_requests
+from fastaug.training.tasks import METHODS
 
+_SCORED_STEPS = 16
 logger = logging.getLogger("fastaug")
 
 
 def train(config: TrainConfig) -> Path:
-    """Train, or go on from where the same run stopped. Returns the run folder."""
-    config = config.resolved()
+    """Train, or go on from where the same run stopped. Returns the folder of the final model."""
+    settings = resolve(config)
     with process_group():
-        identity = config.identity() | {"ranks": world_size()}
-        digest = derive_seed(repr(identity)) % 16**6
-        run = Run(config.out or f"runs/{config.method}-{str(config.model).split(':')[-1]}-{digest:06x}")
-        run.check_free_for(identity)  # before the data, which may be slow to load
-        with _using(resolve_device(config.device)) as device:
-            setup = Setup(config, device)
-            with run.writing(identity | setup.data_facts, setup.execution), stop_requests() as stop_signal:
+        defining = identity(settings) | {"ranks": world_size()}
+        digest = derive_seed(repr(defining)) % 16**6
+        run = Run(settings.out or f"runs/{settings.method}-{settings.model.split(':')[-1]}-{digest:06x}")
+        run.check_free_for(defining)  # before the data, which may be slow to load
+        settings.out, settings.device = run.folder, resolve_device(settings.device)
+        with _using(settings.device):
+            setup = Setup(settings)
+            with run.writing(defining | setup.data_facts, setup.execution), stop_requests() as stop_signal:
                 setup.announce()
                 logger.info("Run folder: %s", run.folder)
                 _Trainer(setup, run, stop_signal).fit()
         barrier()  # the other ranks may want to read what the first has written
+        if sequel := METHODS[settings.method].sequel:
+            del setup
+            return train(
+                TrainConfig(**{**{name: getattr(config, name) for name in EXECUTION}, **sequel(settings)})
+            )
     return run.folder
 
 
 @contextmanager
-def _using(device: torch.device) -> Iterator[torch.device]:
+def _using(device: torch.device) -> Iterator[None]:
     gpus = [device.index] if device.type == "cuda" else []
     with (
         torch.cuda.device(gpus[0] if gpus else -1),
         torch.random.fork_rng(gpus),
         torch.backends.cudnn.flags(enabled=True, benchmark=True),
     ):
-        yield device
+        yield
 
 
 class _Trainer:
@@ -63,6 +75,7 @@ class _Trainer:
         self._setup, self._run, self._stop_signal = setup, run, stop_signal
         self._metrics: list[dict[str, Any]] = []  # a line for each finished epoch
         self._tally = Tally()  # of the epoch after those
+        self._scores: dict[str, list[Tensor]] = defaultdict(list)  # of that epoch's last steps
         self._images_per_step = setup.loader.batch_size * world_size()
 
     @property
@@ -77,7 +90,7 @@ class _Trainer:
             raise ValueError(
                 f"the ranks see different checkpoints; {self._run.folder} must be shared by them"
             )
-        while (epoch := len(self._metrics) + 1) <= setup.epochs:
+        while (epoch := len(self._metrics) + 1) <= setup.settings.epochs:
             if self._tally.steps < len(setup.loader):
                 self._train_epoch(epoch)
             self._tally = self._tally.over_ranks()
@@ -91,25 +104,35 @@ class _Trainer:
 
     def _train_epoch(self, epoch: int) -> None:
         """To the end of the epoch, or until some rank is asked to stop or has a loss that is not finite."""
-        setup, loader, tally = self._setup, self._setup.loader, self._tally
-        place = {"epoch": epoch - 1, "position": tally.steps * self._images_per_step}
-        loader.load_state_dict(loader.state_dict() | place)
-        meter, rank = Meter(tally, setup.device), rank_and_world_size()[0]
-        title = f"Epoch {epoch}/{setup.epochs}"
-        with progress(title, len(loader)) as show, closing(loader.with_draws()) as batches:
-            for images, labels, draws in meter.timing(batches):
-                seed_torch(derive_seed(setup.config.seed, rank, self._steps_done), setup.device)
-                lr = setup.config.lr * (1 + math.cos(math.pi * self._steps_done / setup.total_steps)) / 2
-                if meter.add(setup.step(images, labels, draws.ids, lr)):
+        setup, tally = self._setup, self._tally
+        meter, title = Meter(tally, setup.device), f"Epoch {epoch}/{setup.settings.epochs}"
+        with (
+            progress(title, len(setup.loader)) as show,
+            closing(setup.feed.batches(self._steps_done)) as batches,
+        ):
+            for batch in meter.timing(batches):
+                if meter.add(self._take_step(*batch)):
                     meter.read()
                     show(tally.steps, self._status(**tally.figures(self._images_per_step)))
-                if on_any_rank(self._stop_signal() != 0 or not math.isfinite(tally.loss)):
+                if on_any_rank(self._stop_signal() != 0 or not tally.finite):
                     break
         meter.read()
 
+    def _take_step(self, images: Tensor, labels: Tensor, ids: Tensor) -> dict[str, Tensor]:
+        setup, settings, number = self._setup, self._setup.settings, self._steps_done
+        seed_torch(derive_seed(settings.seed, rank_and_world_size()[0], number), setup.device)
+        setup.method.progress = done = number / setup.total_steps
+        loss = setup.step(images, labels, ids, settings.lr * SCHEDULES[settings.schedule](done))
+        if setup.average:
+            setup.average.update(number)
+        if len(setup.loader) - self._tally.steps <= _SCORED_STEPS:
+            for name, scores in setup.method.scores().items():
+                self._scores[name].append(scores.clone())
+        return {"loss": loss, **setup.method.figures()}
+
     def _check_finite(self, epoch: int) -> None:
         weights = torch.stack([tensor.isfinite().all() for tensor in self._setup.model.parameters()])
-        if not math.isfinite(self._tally.loss) or not weights.all():
+        if not self._tally.finite or not weights.all():
             raise ValueError(
                 f"the loss or a weight is not finite in epoch {epoch}, which was not saved; try a lower --lr"
             )
@@ -127,23 +150,29 @@ class _Trainer:
         setup, figures = self._setup, self._tally.figures(self._images_per_step)
         self._metrics.append({"epoch": epoch, "loss": figures["loss"], "accuracy": accuracy, **figures})
         self._tally = Tally()
+        if self._scores:
+            scores = {name: torch.cat(parts).tolist() for name, parts in self._scores.items()}
+            self._run.save_scores({"epoch": epoch, **scores})
+            self._scores.clear()
         self._run.discard_evaluation()
         self._save_checkpoint()
         self._run.save_results(setup.model, self._metrics)
-        if setup.config.tensorboard:
+        if setup.settings.tensorboard:
             tensorboard.log_epoch(self._run.folder / "tensorboard", self._metrics[-1])
         kind = "accuracy" if setup.held_out else "training accuracy"
-        logger.info(f"Epoch {epoch}/{setup.epochs}: {kind} {accuracy:.1%}, {self._status(**figures)}")
+        logger.info(
+            f"Epoch {epoch}/{setup.settings.epochs}: {kind} {accuracy:.1%}, {self._status(**figures)}"
+        )
 
     def _save_checkpoint(self) -> None:
-        step = self._setup.step
-        notes = {"metrics": self._metrics, "tally": asdict(self._tally), "scaler": step.scaler.state_dict()}
-        self._run.save_checkpoint(step.state(), notes)
+        scaler = self._setup.step.scaler.state_dict()
+        notes = {"metrics": self._metrics, "tally": asdict(self._tally), "scaler": scaler}
+        self._run.save_checkpoint(self._setup.state(), notes)
         barrier()  # a rank that left early would have torchrun end the one that is writing
 
     def _resume(self) -> None:
         setup = self._setup
-        notes = self._run.load_checkpoint(setup.step.state())
+        notes = self._run.load_checkpoint(setup.state())
         self._metrics, self._tally = notes["metrics"], Tally(**notes["tally"])
         if notes["scaler"]:
             setup.step.scaler.load_state_dict(notes["scaler"])
@@ -151,6 +180,9 @@ class _Trainer:
             self._run.save_results(setup.model, self._metrics)
         logger.info(f"Resuming: {self._steps_done:,} of {setup.total_steps:,} steps are done")
 
-    def _status(self, loss: float, images_per_s: float, data_wait: float) -> str:
+    def _status(self, loss: float, images_per_s: float, data_wait: float, **others: float) -> str:
         left = time_left((self._setup.total_steps - self._steps_done) * self._images_per_step / images_per_s)
-        return f"loss {loss:.3f}, {images_per_s:,.0f} images/s, {data_wait:.0%} waiting for data, {left}"
+        more = "".join(f"{name.replace('_', ' ')} {value:.2f}, " for name, value in others.items())
+        return (
+            f"loss {loss:.3f}, {more}{images_per_s:,.0f} images/s, {data_wait:.0%} waiting for data, {left}"
+        )

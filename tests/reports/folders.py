@@ -14,6 +14,7 @@ from fastaug.evaluation.results import (
     file_content,
 )
 from fastaug.training.config import TrainConfig
+from fastaug.training.resolving import identity, resolve
 from fastaug.training.runs import FORMAT_VERSION, Run
 
 DATA = "/home/someone/private/cifar10-jpeg"
@@ -52,7 +53,7 @@ def evaluation(weights="w", scale=1.0, only=ACCURACIES, transfer=(), setting=(),
 def make_run(folder, evaluated=None, done=3, pace=1.0, **settings):
     run = Run(folder)
     run.folder.mkdir(parents=True)
-    config = TrainConfig(data=DATA, method="standard", model="wrn-10-1", epochs=3).identity()
+    config = identity(resolve(TrainConfig(data=DATA, method="standard", model="wrn-10-1", epochs=3)))
     facts = {"format_version": FORMAT_VERSION, "classes": ["a", "b"], "channels": 3, "samples": 5000}
     run.config.write_text(json.dumps(config | facts | {"held_out": True} | settings))
     if done:

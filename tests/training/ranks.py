@@ -8,26 +8,27 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import fastaug as fa
-from fastaug.training.config import METHODS, TrainConfig
 from fastaug.training.distributed import process_group
 from fastaug.training.step import TrainStep
+from fastaug.training.tasks import METHODS
 from tests.training.models import batch, seeded, with_bn
+from tests.training.test_methods import ready
 from tests.training.test_trainer import run_train
 
 BN_FREE = ["--model", "tests.training.models:without_bn", "--method", "trades", "--precision", "fp32"]
+STAGED = {
+    "fixmatch": ["--labels", "10"],
+    "simsiam": ["--model", "wrn-10-1", "--limit", "16", "--probe-epochs", "1"],
+}
 
 
 def run(out, rank):
     seen = {}
     for name in METHODS:
-        step = TrainStep(
-            seeded(with_bn),
-            TrainConfig(method=name, steps=1).create_method(10),
-            precision="fp32",
-            data_parallel=True,
-        )
-        for number in range(3):
-            step(*batch(4 + rank), torch.arange(4 + rank) + 10 * number, 0.1)
+        method, network, (images, labels, ids) = ready(name, seeded(fa.create_model, "wrn-10-1"), 4 + rank)
+        step = TrainStep(network, method, precision="fp32", data_parallel=True)
+        for number in range(2):
+            step(images, labels, ids + 10 * number, 0.1)
         seen[name] = step.state()
 
     model = DistributedDataParallel(seeded(with_bn))
@@ -44,6 +45,8 @@ def run(out, rank):
     codes.append(run_train(out / "parts", "--batch-size", "8"))
     del os.environ["TROUBLE"]
     codes.append(run_train(out / "parts", "--batch-size", "8"))
+    for name, options in STAGED.items():
+        codes.append(run_train(out / name, "--method", name, "--batch-size", "4", *options))
     torch.save({"seen": seen, "codes": codes}, out / f"rank{rank}.pt")
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from fastaug.training.config import METHODS
+from fastaug.training.tasks import METHODS
 from tests.training.ranks import BN_FREE
 from tests.training.test_trainer import ROOT, TINY, assert_same_run, metrics_of, run_train
 
@@ -49,17 +49,17 @@ def test_a_bn_free_model_matches_one_process_on_the_global_batch(job, tmp_path):
 
 def test_a_signal_to_one_rank_stops_both_and_resuming_is_exact(job):
     out, _, ranks = job
-    assert [rank["codes"] for rank in ranks] == [[0, 0, 143, 0]] * 2
+    assert [rank["codes"] for rank in ranks] == [[0, 0, 143, 0, 0, 0]] * 2
     assert_same_run(out / "parts", out / "whole")
 
 
 def test_only_the_first_rank_prints(job):
     result = job[1]
     assert (
-        result.stderr.count("Epoch 3/3: ") == 3
+        result.stderr.count("Epoch 3/3: ") == 5
         and result.stderr.count("stopped after step 2 of epoch 2") == 1
     )
-    assert result.stdout.lower().count("clean") == 3
+    assert result.stdout.lower().count("clean") == 5
 
 
 def test_another_number_of_ranks_is_refused(job, capsys):

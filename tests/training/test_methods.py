@@ -11,7 +11,9 @@ from scipy.spatial.distance import jensenshannon
 import fastaug as fa
 from fastaug.augment.augmix import AUGRMIXAT_OPS
 from fastaug.kernels.draws import Draws
-from fastaug.training.config import METHODS, TrainConfig
+from fastaug.training.config import TrainConfig
+from fastaug.training.resolving import resolve
+from fastaug.training.tasks import METHODS
 from tests.kernels.reference import mix_formula
 from tests.training.models import batch, seeded, with_bn
 from tests.training.test_attacks import published_pgd, start_of
@@ -96,8 +98,19 @@ FORMULAS = {
 }
 
 
-def method_named(name):
-    return TrainConfig(method=name, lambda1=2, lambda2=32).create_method(10)
+def method_named(name, **options):
+    settings = resolve(TrainConfig(method=name, **{"lambda1": 2, "lambda2": 32, **options}))
+    return METHODS[name].build(settings, 10, (12, 12))
+
+
+def ready(name, model, count=8, device="cpu", **options):
+    """The method, with DualAug where it has that, the network that it trains, and a batch as it is fed."""
+    if "selection" in METHODS[name].takes:
+        options["selection"] = "detector"
+    method = method_named(name, steps=2, **options)
+    images, labels = batch(count * {"fixmatch": 3, "simsiam": 2}.get(name, 1), device=device)
+    fed = images, labels[:count], torch.arange(count, device=device)
+    return method, method.network(model).to(device), fed
 
 
 def assert_same_step(name, model, images, labels, seed, tolerance):
@@ -117,7 +130,7 @@ def assert_same_step(name, model, images, labels, seed, tolerance):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", FORMULAS)
 def test_method_equals_its_formula(name, seed):
     images, labels = batch(count=7)
     assert_same_step(name, seeded(with_bn).double(), images.double(), labels, seed, tolerance=1e-6)
@@ -140,13 +153,13 @@ def test_augrmixat_equals_algorithm_1_on_a_wide_resnet(seed):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_all_that_is_captured_runs_without_reading_the_device(name):
-    model = fa.create_model("wrn-10-1").to("meta")
-    method = TrainConfig(method=name, steps=2).create_method(10)
-    method(model, *batch(device="meta")).backward()
-    assert all(weight.grad.is_meta for weight in model.parameters())
+    method, network, (images, labels, ids) = ready(name, fa.create_model("wrn-10-1"), device="meta")
+    method.loss(network, *method.prepare(network, images, labels, Draws(0, ids))).backward()
+    assert all(weight.grad.is_meta for weight in network.parameters() if weight.requires_grad)
+    assert all(value.is_meta for value in (method.figures() | method.scores()).values())
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [*FORMULAS, "dualaug"])
 def test_a_batch_of_one(name):
     assert method_named(name)(seeded(with_bn), *batch(count=1)).isfinite()
 

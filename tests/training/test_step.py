@@ -7,12 +7,13 @@ import torch
 
 import fastaug as fa
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.training.config import METHODS, TrainConfig
 from fastaug.training.graphs import WARM_UP_CALLS
 from fastaug.training.parity import graph_disagreement
 from fastaug.training.precision import default_precision
 from fastaug.training.step import TrainStep
+from fastaug.training.tasks import METHODS
 from tests.training.models import batch, seeded, with_bn
+from tests.training.test_methods import ready
 
 
 def take_steps(step, device, count=3):
@@ -20,16 +21,19 @@ def take_steps(step, device, count=3):
     return torch.stack([step(*batch(device=device), ids + 8 * i, 0.1 / (i + 1)) for i in range(count)])
 
 
-def test_equals_plain_sgd():
+@pytest.mark.parametrize(("nesterov", "clip"), [(False, 0), (True, 0.2)])
+def test_equals_plain_sgd(nesterov, clip):
     model = seeded(with_bn)
     plain, method = copy.deepcopy(model), fa.AugRmixAT(10, steps=2)
-    losses = take_steps(TrainStep(model, method, precision="fp32"), "cpu")
-    optimizer = torch.optim.SGD(plain.parameters(), momentum=0.9, weight_decay=5e-4)
+    losses = take_steps(TrainStep(model, method, precision="fp32", nesterov=nesterov, clip=clip), "cpu")
+    optimizer = torch.optim.SGD(plain.parameters(), momentum=0.9, weight_decay=5e-4, nesterov=nesterov)
     for i in range(3):
         optimizer.param_groups[0]["lr"] = 0.1 / (i + 1)
         optimizer.zero_grad()
         loss = method(plain, *batch(), draws=Draws(derive_seed(0, "method"), torch.arange(8) + 8 * i))
         loss.backward()
+        if clip:
+            assert torch.nn.utils.clip_grad_norm_(plain.parameters(), clip) > clip
         optimizer.step()
         torch.testing.assert_close(losses[i], loss)
     torch.testing.assert_close(model.state_dict(), plain.state_dict())
@@ -38,7 +42,7 @@ def test_equals_plain_sgd():
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_amp_follows_fp32(precision, device):
     def losses(precision):
-        step = TrainStep(seeded(with_bn).to(device), fa.AugRmixAT(10, steps=2), precision=precision)
+        step = TrainStep(seeded(with_bn).to(device), fa.AugRmixAT(10, steps=2), precision=precision, clip=5)
         assert step.scaler.is_enabled() == (precision == "fp16")
         return take_steps(step, device)
 
@@ -83,9 +87,13 @@ def test_replay_equals_eager_over_updates_and_batch_sizes(precision):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_is_captured_beside_a_busy_thread(name):
     def losses(graphs):
-        method = TrainConfig(method=name, steps=2).create_method(10)
-        step = TrainStep(seeded(with_bn).cuda(), method, precision="fp32", graphs=graphs)
-        return take_steps(step, "cuda", WARM_UP_CALLS + 3)
+        method, network, (images, labels, ids) = ready(
+            name, seeded(fa.create_model, "wrn-10-1"), device="cuda"
+        )
+        step, seen = TrainStep(network, method, precision="fp32", clip=5, graphs=graphs), []
+        for number, method.progress in enumerate([0.0] * (WARM_UP_CALLS + 2) + [1.0] * (WARM_UP_CALLS + 2)):
+            seen += [step(images, labels, ids + 8 * number, 0.01), *method.figures().values()]
+        return torch.stack(seen)
 
     def pin_like_a_loader():
         kept = []  # so that each is a new allocation, and a real CUDA call

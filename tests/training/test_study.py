@@ -17,7 +17,8 @@ def test_a_study_trains_evaluates_reports_and_resumes(extra, tmp_path, monkeypat
     }
     np.savez(tmp_path / "data.npz", **arrays, y_train=np.arange(16) % 4, y_test=np.arange(4))
     rows = {name: RECIPES["small"].rows[name] for name in ("Mixup", "AugRmixAT-1-32")}
-    monkeypatch.setitem(RECIPES, "tiny", Recipe(str(tmp_path / "data.npz"), "wrn-10-1", 1, rows, 4, 1))
+    options = {"data": str(tmp_path / "data.npz"), "model": "wrn-10-1", "epochs": 1}
+    monkeypatch.setitem(RECIPES, "tiny", Recipe(options, rows, True, 4, 1))
     command = ["study", "tiny", "--out", str(out := tmp_path / "study"), "--steps", "1"]
     assert main(command) == 0
 

@@ -19,6 +19,7 @@ from fastaug.cli.main import main
 from fastaug.training import synthetic
 from fastaug.training.config import TrainConfig
 from fastaug.training.recipes import RECIPES
+from fastaug.training.resolving import resolve
 from fastaug.training.runs import Run
 from fastaug.training.trainer import train
 
@@ -90,10 +91,10 @@ def test_learns_and_writes_the_run_folder(tmp_path, monkeypatch, capsys):
 
 
 def test_defaults_on_real_data_are_the_papers():
-    config = TrainConfig(data="cifar100").resolved()
+    config = resolve(TrainConfig(data="cifar100"))
     assert (config.model, config.epochs, config.batch_size, config.lr) == ("wrn-34-10", 200, 128, 0.1)
     assert (config.eps, config.step_size, config.steps, config.weight_decay) == (0.031, 0.007, 10, 5e-4)
-    tiny = TrainConfig(recipe="tiny-imagenet", epochs=3).resolved()
+    tiny = resolve(TrainConfig(recipe="tiny-imagenet", epochs=3))
     assert (tiny.data, tiny.model, tiny.epochs) == ("tiny-imagenet", "preact-resnet18", 3)
     sweep = [(row["lambda1"], row["lambda2"]) for row in RECIPES["lambda-sweep"].rows.values()]
     assert sweep == [(1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (1, 2), (1, 4), (1, 8), (1, 16), (1, 32)]
@@ -254,6 +255,14 @@ def test_mixed_sizes_without_a_held_out_split(tmp_path, capsys):
         ("--model builtins:dict", "must return a torch.nn.Module"),
         ("--model torch.nn:Identity", "logits of shape"),
         ("--recipe mnist", "unknown recipe"),
+        ("--recipe dualaug-imagenet --method standard --policy none", "--data"),
+        ("--method trades --policy none", "no use for --policy"),
+        ("--method dualaug --policy autoagument", "neither a file nor one of"),
+        ("--method dualaug --heavy types", "needs --policy randaugment"),
+        ("--method dualaug --warm-up 20", "a share of the training"),
+        ("--method fixmatch --unlabelled /no/such/folder", "does not exist"),
+        ("--method simsiam", "built-in models"),
+        ("--method linear --backbone /no/such/run", "not a run folder"),
         ("--epochs 0", "epochs must be at least 1"),
         ("--batch-size -1", "batch_size must be at least 1"),
         ("--eps 8", "pixels in [0, 1]"),

@@ -1,0 +1,20 @@
+"""An exponential moving average of a model's weights."""
+
+import copy
+
+import torch
+from torch import nn
+
+
+class Average:
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self._followed, self._decay = model, decay
+        self.model = copy.deepcopy(model).requires_grad_(False)
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        """The decay starts low, or a short run would end with mostly its random first weights."""
+        decay = min(self._decay, (1 + step) / (10 + step))
+        torch._foreach_lerp_(list(self.model.parameters()), list(self._followed.parameters()), 1 - decay)
+        if buffers := list(self.model.buffers()):  # BN statistics are averages already
+            torch._foreach_copy_(buffers, list(self._followed.buffers()))
