@@ -62,7 +62,7 @@ class DualAug(Seeded):
                 "give extra, which follows the basic policy, or heavy, which replaces it; not both"
             )
         self.basic, self.heavy = _transform("basic", basic), _transform("heavy", heavy)
-        self.extra = _transform("extra", extra) or HeavyAugment(backend=basic and basic.backend)
+        self.extra = _transform("extra", extra) or HeavyAugment(backend=basic.backend if basic else None)
         self.finish = _transform("finish", finish)
         self.sigmas = checks.number("sigmas", sigmas)
         self.temperature = checks.positive("temperature", temperature)
