@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from fastaug.reports.entries import Entry
+from fastaug.reports.entries import Entry, Scores
 
 ABSENT = "\N{EN DASH}"
 
@@ -33,6 +33,14 @@ class Table:
     entries: list[Entry]
     columns: list[Column]
     notes: list[str] = field(default_factory=list)
+    by_method: bool = False  # each entry stands for several runs, and only its method is named
+
+    @property
+    def corner(self) -> str:
+        return "Method" if self.by_method else "Run"
+
+    def heading(self, entry: Entry) -> str:
+        return entry.method if self.by_method else entry.heading
 
     @property
     def rows(self) -> list[tuple[Entry, list[Cell]]]:
@@ -50,13 +58,14 @@ Estimate = tuple[float, float, float]  # a value, and the ends of its interval
 
 @dataclass(frozen=True)
 class Panel:
-    """One pair of axes, with a point or a curve for each run."""
+    """One pair of axes, with a point or a curve for each run, or with one run's scores."""
 
     title: str
     x_label: str
     y_label: str
     points: dict[Entry, tuple[Estimate, Estimate]] = field(default_factory=dict)
     curves: dict[Entry, list[float]] = field(default_factory=dict)
+    scores: Scores | None = None
 
 
 @dataclass(frozen=True)

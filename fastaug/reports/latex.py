@@ -76,10 +76,10 @@ def _table(table: Table) -> Iterator[str]:
     yield r"\toprule"
     if table.groups:
         yield from _groups(table)
-    yield _row(["Run", *(_escaped(column.title) for column in table.columns)])
+    yield _row([table.corner, *(_escaped(column.title) for column in table.columns)])
     yield r"\midrule"
     for entry, cells in table.rows:
-        yield _row([_escaped(entry.heading), *map(_cell, cells)])
+        yield _row([_escaped(table.heading(entry)), *map(_cell, cells)])
     yield r"\bottomrule"
     yield r"\end{tabular}}\par"
     yield from (rf"{{\footnotesize {_escaped(note)}\par}}" for note in table.notes)

@@ -34,9 +34,9 @@ def _table(table: Table) -> str:
         for column in table.columns
     ]
     lines = [
-        _row(["Run", *titles]),
+        _row([table.corner, *titles]),
         _row([":--", *("--:" if column.numeric else ":--" for column in table.columns)]),
-        *(_row([_escaped(entry.heading), *map(_cell, cells)]) for entry, cells in table.rows),
+        *(_row([_escaped(table.heading(entry)), *map(_cell, cells)]) for entry, cells in table.rows),
     ]
     return "\n".join(lines)
 

@@ -58,7 +58,17 @@ class Cohort:
         return f"{images} of {data_name(setting.data)} (digest {setting.images[:8]})"
 
     @property
+    def clean_only(self) -> bool:
+        return not any(
+            each.scores.keys() - {"clean"} or each.corruptions or each.transfer
+            for entry in self.entries
+            if (each := entry.evaluation)
+        )
+
+    @property
     def caption(self) -> str:
+        if self.clean_only and not self.name:
+            return self.images
         return f"{self.name}{': ' * bool(self.name)}{self.images}, ε = {self.evaluation.setting.eps:g}"
 
 

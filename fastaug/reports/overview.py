@@ -5,19 +5,22 @@ from collections.abc import Iterator, Sequence
 from fastaug.evaluation.results import CONFIDENCE
 from fastaug.reports import measures as m
 from fastaug.reports.document import ABSENT, Cell, Column, Document, Section, Table
+from fastaug.reports.dualaug import dualaug_section
 from fastaug.reports.entries import Entry
 from fastaug.reports.measures import Cohort
 from fastaug.reports.panels import curves_section, trade_off_section
-from fastaug.reports.paper_tables import paper_sections
-from fastaug.reports.text import counted, data_name
+from fastaug.reports.paper_tables import clean_section, paper_sections
+from fastaug.reports.seeds import seeds_section
+from fastaug.reports.text import counted, data_name, grouped, numbers
 
-_WITH_A_COLUMN = ("model", "data", "samples", "epochs")
+_WITH_A_COLUMN = ("model", "data", "samples", "epochs", "labels")
 
 
 def _differing(entries: Sequence[Entry]) -> list[str]:
+    """A setting is compared among the runs that have it."""
     conditions = [entry.conditions for entry in entries]
     names = dict.fromkeys(name for each in conditions for name in each)
-    return [name for name in names if len({each.get(name) for each in conditions}) > 1]
+    return [name for name in names if len({repr(each[name]) for each in conditions if name in each}) > 1]
 
 
 def _cautions(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Iterator[str]:
@@ -39,7 +42,10 @@ def _cautions(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Iterator[s
             "Each has its own tables and plots; figures from different settings cannot be compared."
         )
     if differing := _differing(entries):
-        yield f"Training differs in {', '.join(differing)}, so a gap need not come from the method."
+        groups = grouped(entries, lambda entry: repr([entry.conditions.get(name) for name in differing]))
+        alike = "; ".join(numbers(entry.number for entry in group) for group in groups if len(group) > 1)
+        caution = f"Training differs in {', '.join(differing)}, so a gap need not come from the method."
+        yield f"{caution} Trained alike: {alike}." if alike else caution
 
 
 def _runs(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
@@ -54,8 +60,8 @@ def _runs(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
             Cell(f"{entry.epochs_done} of {entry.settings['epochs']}", warning=not entry.finished)
             for entry in entries
         ],
-        **{name: [Cell(entry.setting(name)) for entry in entries] for name in others},
         "Seed": [Cell(entry.setting("seed")) for entry in entries],
+        **{name: [Cell(entry.setting(name)) for entry in entries] for name in others},
         "Evaluated": [Cell(setting.get(entry, "no"), warning=entry not in setting) for entry in entries],
     }
     columns = [Column(title, column, numeric=False) for title, column in cells.items()]
@@ -65,17 +71,24 @@ def _runs(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
 
 def compose(title: str, entries: Sequence[Entry]) -> Document:
     cohorts = m.cohorts(entries)
-    summary, *details = paper_sections(entries, cohorts)
-    introduction = (
-        f"{counted(len(entries), 'run')}, set out as in the AugRmixAT paper. Figures are percentages with "
-        f"{CONFIDENCE:.0%} Wilson intervals, which cover the choice of test images and not of the seed. "
-        f"Bold is the best in its column, even if by chance; {ABSENT} was not measured."
+    clean_only = all(cohort.clean_only for cohort in cohorts)
+    summary, *details = [clean_section(entries, cohorts)] if clean_only else paper_sections(entries, cohorts)
+    introduction = counted(len(entries), "run") + (
+        "." if clean_only else ", set out as in the AugRmixAT paper."
     )
+    if cohorts:
+        introduction += (
+            f" Figures are percentages with {CONFIDENCE:.0%} Wilson intervals, which cover the choice of "
+            "test images and not of the seed. Bold is the best in its column, even if by chance"
+        ) + ("." if clean_only else f"; {ABSENT} was not measured.")
     sections = [
         _runs(entries, cohorts),
         summary,
+        seeds_section(cohorts),
         trade_off_section(entries, cohorts),
         *details,
+        dualaug_section(entries),
         curves_section(entries),
     ]
-    return Document(title, introduction, list(_cautions(entries, cohorts)), sections)
+    filled = [section for section in sections if section.tables or section.panels]
+    return Document(title, introduction, list(_cautions(entries, cohorts)), filled)

@@ -46,7 +46,13 @@ def trade_off_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Se
         "One kind of accuracy against another: up and to the right is better. Bars are the intervals."
     )
     notes = left_out(entries, [entry for panel in panels for entry in panel.points])
-    return Section("trade-off", "Trade-offs", introduction if panels else "", panels=panels, notes=notes)
+    return Section("trade-off", "Trade-offs", introduction, panels=panels, notes=notes)
+
+
+def own_figure(entries: Sequence[Entry], name: str, scale: float) -> dict[Entry, list[float]]:
+    """The curve of each run whose method logs this figure. A linear probe shows its pre-training's."""
+    found = {entry: (entry.pretraining or entry).curves.get(name) for entry in entries}
+    return {entry: [scale * value for value in values] for entry, values in found.items() if values}
 
 
 def _curves(title: str, entries: Sequence[Entry]) -> Iterator[Panel]:
@@ -58,6 +64,12 @@ def _curves(title: str, entries: Sequence[Entry]) -> Iterator[Panel]:
     ):
         curves = {entry: [scale * value for value in entry.curves[name]] for entry in entries}
         yield Panel(title, "Epoch", label, curves=curves)
+    for name, epoch, label, scale in (
+        ("confident", "Epoch", "Confident guesses (%)", 100),
+        ("similarity", "Epoch of pre-training", "Similarity of the two views", 1),
+    ):
+        if curves := own_figure(entries, name, scale):
+            yield Panel(title, epoch, label, curves=curves)
 
 
 def curves_section(entries: Sequence[Entry]) -> Section:
@@ -72,4 +84,4 @@ def curves_section(entries: Sequence[Entry]) -> Section:
     ]
     introduction = "Each method has a loss of its own, so only the shapes of the loss curves can be compared."
     notes = left_out(entries, started)
-    return Section("curves", "Training curves", introduction if panels else "", panels=panels, notes=notes)
+    return Section("curves", "Training curves", introduction, panels=panels, notes=notes)

@@ -7,7 +7,7 @@ from fastaug.reports import measures as m
 from fastaug.reports.document import Cell, Column, Section, Table
 from fastaug.reports.entries import Entry
 from fastaug.reports.measures import Cohort, Measure
-from fastaug.reports.tables import measured, table_of
+from fastaug.reports.tables import measured, method_column, table_of
 from fastaug.reports.text import grouped
 
 _SUMMARY_ATTACKERS = ("standard", "pgdat")
@@ -78,7 +78,7 @@ def _sweep(cohort: Cohort, entries: Sequence[Entry]) -> Iterator[Table]:
         for entry in measured(cohort.entries, measures)
         if entry.settings["method"] == "augrmixat" and _LAMBDAS.keys() <= entry.settings.keys()
     ]
-    for alike in grouped(candidates, lambda entry: frozenset(entry.conditions.items())):
+    for alike in grouped(candidates, lambda entry: entry.recipe):
         if len(set(map(_lambdas, alike))) > 1:
             runs = sorted(alike, key=_lambdas)
             first = [
@@ -91,8 +91,6 @@ def _sweep(cohort: Cohort, entries: Sequence[Entry]) -> Iterator[Table]:
 def left_out(entries: Sequence[Entry], shown: Sequence[Entry]) -> list[str]:
     """A note on the runs that a section lacks."""
     absent = [entry.label for entry in entries if entry not in shown]
-    if not shown:
-        return ["Not measured for any run."]
     return [f"Not measured for {', '.join(absent)}."] if absent else []
 
 
@@ -133,11 +131,22 @@ _SECTIONS: list[tuple[str, str, Callable[[Cohort, Sequence[Entry]], Iterator[Tab
 ]
 
 
+def clean_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
+    """In place of the paper's tables, where no kind of robustness was measured."""
+    tables = [
+        table_of(cohort.caption, runs, [m.CLEAN], first=[method_column(runs)])
+        for cohort in cohorts
+        if (runs := measured(cohort.entries, [m.CLEAN]))
+    ]
+    notes = left_out(entries, [entry for table in tables for entry in table.entries])
+    return Section("summary", "Summary", "Accuracy on clean images.", tables, notes=notes)
+
+
 def paper_sections(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Iterator[Section]:
     for key, title, build, introduction in _SECTIONS:
         tables = [table for cohort in cohorts for table in build(cohort, entries)]
         notes = left_out(entries, [entry for table in tables for entry in table.entries])
-        yield Section(key, title, introduction if tables else "", tables, notes=notes)
+        yield Section(key, title, introduction, tables, notes=notes)
     if tables := [table for cohort in cohorts for table in _sweep(cohort, entries)]:
         introduction = "Accuracy of AugRmixAT runs that differ only in λ₁, λ₂ and the seed, as in Table 6."
         yield Section("sweep", "Sweep of λ₁ and λ₂", introduction, tables)

@@ -13,10 +13,10 @@ from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from fastaug.reports.document import Panel
-from fastaug.reports.entries import Entry
+from fastaug.reports.entries import Entry, Scores
 from fastaug.reports.text import printable
 
 # Each is dark enough to carry a white number.
@@ -27,6 +27,8 @@ _WIDTH, _HEIGHT, _KEY_LINE = 3.5, 2.8, 0.2  # inches
 _AXES = (0.62, 0.45, 2.76, 2.1)  # left, bottom, width and height within a panel, in inches
 _LABEL_ROOM = 10.0  # points
 _LONGEST_TEXT = 44
+_BINS = 40
+_WIDEST_LINEAR = 30  # the ratio between curves beyond which the lower would look flat
 _STYLE = {
     "axes.grid": True,
     "axes.axisbelow": True,
@@ -103,6 +105,23 @@ def _draw_curves(axes: Axes, panel: Panel) -> None:
         epochs = range(1, len(values) + 1)
         axes.plot(epochs, values, color=colour(entry), linestyle=dash(entry), linewidth=1.2, marker=marker)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    lowest = min(map(min, panel.curves.values()))
+    peaks = [max(values) for values in panel.curves.values()]
+    if "%" not in panel.y_label and lowest > 0 and max(peaks) > _WIDEST_LINEAR * min(peaks):
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(NullLocator())
+
+
+def _draw_scores(axes: Axes, scores: Scores) -> None:
+    edges = np.histogram_bin_edges([*scores.basic, *scores.heavy], _BINS)
+    for label, values, shade in (("Basic", scores.basic, _COLOURS[0]), ("Heavy", scores.heavy, _COLOURS[1])):
+        shares = 100 * np.histogram(values, edges)[0] / len(values)
+        axes.stairs(shares, edges, fill=True, facecolor=f"{shade}55", edgecolor=shade, lw=1, label=label)
+    axes.axvspan(min(scores.threshold), max(scores.threshold), color="black", alpha=0.1, linewidth=0)
+    axes.axvline(float(np.mean(scores.threshold)), color="black", ls="dashed", lw=1, label="Threshold")
+    axes.locator_params("x", nbins=4)  # the labels are long
+    axes.legend(loc="best", frameon=False, fontsize=8)
 
 
 @contextmanager
@@ -126,7 +145,10 @@ def svg(panels: Sequence[Panel], key: Sequence[Entry] = ()) -> str:
             axes = figure.add_axes(tuple(np.add(_AXES, corner) / (width, height, width, height)))
             axes.set(title=_fitting(panel.title), xlabel=_fitting(panel.x_label), ylabel=panel.y_label)
             axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
-            (_draw_points if panel.points else _draw_curves)(axes, panel)
+            if panel.scores:
+                _draw_scores(axes, panel.scores)
+            else:
+                (_draw_points if panel.points else _draw_curves)(axes, panel)
         if key:
             lines = [Line2D([], [], color=colour(entry), linestyle=dash(entry)) for entry in key]
             labels = [_fitting(entry.heading) for entry in key]

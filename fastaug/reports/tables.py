@@ -13,6 +13,10 @@ def measured(entries: Sequence[Entry], measures: Sequence[Measure]) -> list[Entr
     return [entry for entry in entries if any(measure.of(entry) for measure in measures)]
 
 
+def method_column(entries: Sequence[Entry]) -> Column:
+    return Column("Method", [Cell(entry.method) for entry in entries], numeric=False)
+
+
 class _Builder:
     def __init__(self, entries: Sequence[Entry], intervals: bool, noted: bool) -> None:
         self._entries, self._intervals, self._noted = entries, intervals, noted

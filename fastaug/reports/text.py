@@ -34,6 +34,13 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def numbers(runs: Iterable[int]) -> str:
+    """Ascending numbers of runs, with three or more in a row as a range."""
+    stretches = grouped(enumerate(runs), lambda pair: pair[1] - pair[0])
+    labels = [[f"#{number}" for _, number in stretch] for stretch in stretches]
+    return ", ".join(f"{each[0]} to {each[-1]}" if len(each) > 2 else ", ".join(each) for each in labels)
+
+
 def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     """The items of equal key together, in the order of first appearance."""
     groups: dict[Hashable, list[Item]] = {}

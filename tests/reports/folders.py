@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import cache
 
 from fastaug.evaluation.generated import GeneratedSet
 from fastaug.evaluation.results import (
@@ -50,10 +51,16 @@ def evaluation(weights="w", scale=1.0, only=ACCURACIES, transfer=(), setting=(),
     return Evaluation(base, scores, transfer=attacked, **whole | parts)
 
 
-def make_run(folder, evaluated=None, done=3, pace=1.0, **settings):
+@cache
+def defaults(method):
+    return identity(resolve(TrainConfig(data=DATA, method=method, model="wrn-10-1", epochs=3)))
+
+
+def make_run(folder, evaluated=None, done=3, pace=1.0, logged=(), **settings):
+    """`logged` maps a method's own figures to their values by epoch."""
     run = Run(folder)
     run.folder.mkdir(parents=True)
-    config = identity(resolve(TrainConfig(data=DATA, method="standard", model="wrn-10-1", epochs=3)))
+    config = defaults(settings.get("method", "standard"))
     facts = {"format_version": FORMAT_VERSION, "classes": ["a", "b"], "channels": 3, "samples": 5000}
     run.config.write_text(json.dumps(config | facts | {"held_out": True} | settings))
     if done:
@@ -63,6 +70,7 @@ def make_run(folder, evaluated=None, done=3, pace=1.0, **settings):
                 "loss": 2 / (n * pace) ** 0.5,
                 "accuracy": pace * n / (n + 1),
                 "images_per_s": 900 * pace,
+                **{name: values[n - 1] for name, values in dict(logged).items()},
             }
             for n in range(1, done + 1)
         ]

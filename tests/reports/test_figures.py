@@ -73,7 +73,7 @@ def test_missing_work_is_named(tmp_path, read):
     assert "unfinished: #2 partly, #4 unstarted." in report.text["Report"]
     assert "Not evaluated: #3 unevaluated, #4 unstarted." in report.text["Report"]
     assert "Not measured for #2 partly, #3 unevaluated, #4 unstarted." in report.text["Occlusion"]
-    assert "Not measured for any run" in report.text["Black-box transfer"]
+    assert "Black-box transfer" not in report.text
     (weak,) = [panel for panel in report.panels("trade-off") if "PGD-20" in panel.y_label]
     assert plotted([weak]) == [["partly"]]
     assert plotted(report.panels("curves"))[0] == ["whole", "partly", "unevaluated"]
