@@ -11,12 +11,14 @@ from fastaug.cli import preview_grid, preview_views
 
 @dataclass(frozen=True)
 class Preview:
-    """Save a labelled grid of clean, AugMix, mixed and adversarial views."""
+    """Save a labelled grid of clean, AugMix, mixed, adversarial and DualAug views."""
 
     data: str | None = None
     """A path or a data set's name. By default the run's data, or else the synthetic set."""
     run_folder: Annotated[Path | None, arg(name="run")] = None
-    """A run whose model is attacked. Without one, the attack is on an untrained model."""
+    """A run, whose model is attacked and scores DualAug's views. Without one, the model is untrained."""
+    model: str | None = None
+    """For a run of your own model, its import path, module:callable."""
     out: Path = Path("preview.png")
     """The PNG file. Only an earlier preview is ever replaced."""
     split: str | None = None
@@ -38,6 +40,7 @@ class Preview:
         rows = preview_views.views(
             self.data,
             self.run_folder,
+            model=self.model,
             split=self.split,
             count=self.count,
             size=self.size,
@@ -46,4 +49,5 @@ class Preview:
             device=self.device,
         )
         preview_grid.save(rows, out)
-        print(f"Wrote {out}")
+        untrained = ". The model is untrained; --run gives a trained one" if self.run_folder is None else ""
+        print(f"Wrote {out}{untrained}")

@@ -1,4 +1,4 @@
-"""The rows of a preview: what AugRmixAT makes of a few images."""
+"""The rows of a preview: what AugRmixAT and DualAug make of a few images."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from fastaug.augment import checks
 from fastaug.augment.augmix import AUGRMIXAT_OPS, AugMix
 from fastaug.augment.mixers import RMix
+from fastaug.cli.preview_dualaug import columns_to_show, dualaug_rows, dualaug_settings
 from fastaug.cli.preview_grid import Row
 from fastaug.kernels import backends
 from fastaug.kernels.draws import Draws, derive_seed
@@ -17,10 +18,12 @@ from fastaug.pipelines import Loader
 from fastaug.training.attacks import PGD
 from fastaug.training.data import open_data
 from fastaug.training.models import create_model
+from fastaug.training.own_models import choose_layout, is_import_path
 from fastaug.training.runs import Run, load_model
 
 _MOST_IMAGES, _LARGEST_SIZE, _USUAL_SIZE = 64, 1024, 224
 _EPS, _STEPS = 0.031, 10
+_MOST_PIXELS = 2**23  # in the batch that gives DualAug's threshold
 
 
 def _mixed(images: Tensor, names: Sequence[str], seed: int) -> Iterator[Row]:
@@ -48,10 +51,17 @@ def _with_guesses(row: Row, model: nn.Module, classes: Sequence[str]) -> Row:
     return replace(row, captions=captions)
 
 
+def _untrained(classes: int, channels: int, seed: int) -> nn.Module:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return create_model("wrn-10-1", max(classes, 2), channels=channels).eval()
+
+
 def views(
     data: str | None,
     run: Path | None,
     *,
+    model: str | None,
     split: str | None,
     count: int,
     size: int | None,
@@ -60,32 +70,49 @@ def views(
     device: str | None,
 ) -> list[Row]:
     checks.integer("count", count, 1, _MOST_IMAGES)
+    if model is not None and run is None:
+        raise ValueError("--model names the code of a run's model, so it needs --run")
     settings = {} if run is None else Run(run).settings()
+    trained = None if run is None else load_model(run, model)
     eps = checks.number("eps", settings.get("eps", _EPS) if eps is None else eps, 0, 1)
     source = open_data(settings.get("data") if data is None else data, split, settings.get("classes"))
     if size is not None:
         checks.integer("size", size, 1, _LARGEST_SIZE)
     else:
         size = settings["size"] if settings else min(*source.pixels(0).shape[:2], _USUAL_SIZE)
+    dual = dualaug_settings(settings, size)
+    height, width = source.pixels(0).shape[:2] if size is None else (size, size)
+    scored = max(count, min(dual.batch_size, _MOST_PIXELS // (height * width)))
     loader = Loader(
-        source, count, shuffle=True, seed=seed, size=size, device=device, pipeline="stream", num_workers=0
+        source, scored, shuffle=True, seed=seed, size=size, device=device, pipeline="stream", num_workers=0
     )
     images, labels, draws = next(loader.with_draws())
     names = [loader.classes[label] for label in labels.tolist()]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        untrained = create_model("wrn-10-1", max(len(loader.classes), 2), channels=source.channels)
-    model = (untrained if run is None else load_model(run)).to(images.device).eval()
-
-    adversarial = PGD(eps, eps / 4, _STEPS, "ce")(model, images, labels, draws=draws)
+    network = _untrained(len(loader.classes), source.channels, seed) if trained is None else trained
+    network.to(images.device)
+    if is_import_path(model or ""):
+        choose_layout(network, images[:count], len(loader.classes))
     whose = "untrained model" if run is None else "the run's model"
+    basic, heavy = dualaug_rows(dual, network, whose, images, draws.child("DualAug"), names)
+
+    shown = columns_to_show(heavy.kept, count)
+    images, labels, draws = images[shown], labels[shown], replace(draws, ids=draws.ids[shown])
+    names = [names[column] for column in shown]
+    adversarial = PGD(eps, eps / 4, _STEPS, "ce")(network, images, labels, draws=draws)
     rows = [
         Row("Clean", images, names),
         Row("AugMix", AugMix(ops=AUGRMIXAT_OPS)(images, draws=draws), names),
         Row(f"Adversarial\nPGD-{_STEPS} on\n{whose}", adversarial, names),
     ]
     if run is not None:
-        rows = [_with_guesses(row, model, loader.classes) for row in rows]
+        rows = [_with_guesses(row, network, loader.classes) for row in rows]
     change = (0.5 + (adversarial - images) / (2 * eps or 1)).clamp(0, 1)
     perturbation = Row(f"Perturbation\namplified\neps {eps:.3g}", change, [""] * len(names))
-    return [*rows[:2], *_mixed(images, names, seed), rows[2], perturbation]
+    return [
+        *rows[:2],
+        *_mixed(images, names, seed),
+        rows[2],
+        perturbation,
+        basic.only(shown),
+        heavy.only(shown),
+    ]
