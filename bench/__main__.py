@@ -22,7 +22,7 @@ from bench import tables
 from bench.timing import Setting
 from fastaug.training.precision import default_precision
 
-SUITES = ("augment", "step", "loading", "dali", "ffcv", "scaling")
+SUITES = ("augment", "policies", "step", "loading", "dali", "ffcv", "scaling")
 LIBRARIES = (
     "torch",
     "torchvision",

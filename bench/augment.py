@@ -14,6 +14,7 @@ from torchvision.transforms import v2
 
 import fastaug as fa
 from bench.timing import Row, Setting, Work, race
+from fastaug.augment.transform import Transform
 from fastaug.kernels.draws import Draws
 
 # The folder, the side, the batch on a CPU and on a GPU, and the ratio to per-image AugMix that is aimed at.
@@ -32,7 +33,7 @@ def real_batch(folder: Path, side: int, count: int, device: torch.device) -> Ten
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[None]:
+def on_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()
     torch.set_num_threads(count)
     try:
@@ -41,11 +42,11 @@ def _threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _batched(transform: Callable[[Tensor], Tensor], images: Tensor) -> Work:
+def batched(transform: Callable[[Tensor], Tensor], images: Tensor) -> Work:
     return lambda: len(transform(images))
 
 
-def _per_image(transform: Callable, images: list) -> Work:
+def per_image(transform: Callable, images: list) -> Work:
     following = cycle(images)
     return lambda: len([transform(next(following))])
 
@@ -56,39 +57,39 @@ def _per_image_peers(images: Tensor) -> dict[str, Work]:
     pictures = [v2.functional.to_pil_image(image) for image in tensors]
     torchvision = v2.AugMix(all_ops=False)
     peers = {
-        "torchvision, tensors": _per_image(torchvision, tensors),
-        "torchvision, PIL": _per_image(torchvision, pictures),
+        "torchvision, tensors": per_image(torchvision, tensors),
+        "torchvision, PIL": per_image(torchvision, pictures),
     }
     try:
         from timm.data.auto_augment import AugMixAugment, augmix_ops
     except ImportError:
         return peers
     ops = augmix_ops(3, {"interpolation": Image.Resampling.BILINEAR, "magnitude_std": float("inf")}, TIMM_OPS)
-    return {"timm": _per_image(AugMixAugment(ops), pictures), **peers}
+    return {"timm": per_image(AugMixAugment(ops), pictures), **peers}
 
 
-def _check_augmix(images: Tensor) -> None:
+def check_against_kornia(build: Callable[..., Transform], images: Tensor) -> None:
     images = images[:16]
     draws = Draws(0, torch.arange(len(images)))
-    ours = fa.AugMix()(images, draws=draws).cpu()
-    expected = fa.AugMix(backend="kornia")(images.cpu(), draws=draws)
+    ours = build()(images, draws=draws).cpu()
+    expected = build(backend="kornia")(images.cpu(), draws=draws)
     assert ((ours.int() - expected).abs() <= 1).float().mean() >= 0.995
 
 
 def _augmix_rows(images: Tensor, target: float, setting: Setting) -> Iterator[Row]:
     name = f"AugMix, {images.shape[2]}x{images.shape[3]}, batch {len(images)}"
-    ours, check = _batched(fa.AugMix(), images), partial(_check_augmix, images)
+    ours, check = batched(fa.AugMix(), images), partial(check_against_kornia, fa.AugMix, images)
     if images.is_cuda:
-        kornia = {"our kornia back end": _batched(fa.AugMix(backend="kornia"), images)}
+        kornia = {"our kornia back end": batched(fa.AugMix(backend="kornia"), images)}
         yield race(name, ours, kornia, setting, check=check)
         return
-    with _threads(1):
+    with on_threads(1):
         row = race(
             f"{name}, one thread each", ours, _per_image_peers(images), setting, check=check, target=target
         )
     yield row
     if (threads := torch.get_num_threads()) > 1:
-        alone = {"fastaug on one thread": _threads(1)(ours)}
+        alone = {"fastaug on one thread": on_threads(1)(ours)}
         yield race(f"{name}, {threads} threads", ours, alone, setting, check=check)
 
 

@@ -3,16 +3,36 @@
 import math
 
 import numpy as np
-from numpy import float32, ndarray
+from numpy import float32, ndarray, uint64
 from numpy.typing import ArrayLike
 
-from fastaug.kernels.numba_jit import allocating_kernel, entry, kernel
-from fastaug.kernels.numba_simd import add_scaled, load, store, zeros
+from fastaug.kernels.numba_jit import allocating_kernel, entry, inlined, kernel
+from fastaug.kernels.numba_simd import add_scaled, load, narrowed, store, zeros
 
 _GRID = 2.0**23  # weights are multiples of 1 / this and sum to exactly 1, so white stays white
 _RUN = 32  # values of a row that the vertical pass keeps in registers
 _ROWS = 4  # rows that share one walk over the horizontal taps
+_ENLARGED_ROWS = 16  # the same, where there are two taps along each axis
 _PIXEL = 4  # lanes that hold a pixel; those past its channels are overwritten by the next
+
+
+@inlined
+def _fill_taps(
+    first: int, length: int, start: float, scale: float, most: int, starts: ndarray, weights: ndarray
+) -> None:
+    support = max(scale, 1.0)
+    for i in range(len(starts)):
+        centre = (start - first) + (i + 0.5) * scale - 0.5
+        lowest = min(max(np.floor(centre - support) + 1, 0.0), float(length - most))
+        total = 0.0
+        for tap in range(most):
+            total += max(support - abs(lowest + tap - centre), 0.0)
+        to_grid, running, given = _GRID / total, 0.0, 0.0
+        for tap in range(most):
+            running += max(support - abs(lowest + tap - centre), 0.0)
+            weights[uint64(i * most + tap)] = (np.rint(running * to_grid) - given) / _GRID
+            given = np.rint(running * to_grid)
+        starts[i] = first + int(lowest)
 
 
 @allocating_kernel
@@ -22,22 +42,13 @@ def axis_taps(first: int, length: int, start: float, extent: float, count: int) 
     Returns each pixel's first source position, and a row of weights for it and those that follow.
     """
     scale = extent / count
-    support = max(scale, 1.0)
-    most = min(math.ceil(2 * support), length)
-    starts, weights = np.empty(count, np.int64), np.empty((count, most), float32)
-    for i in range(count):
-        centre = (start - first) + (i + 0.5) * scale - 0.5
-        lowest = min(max(math.floor(centre - support) + 1, 0), length - most)
-        total = 0.0
-        for tap in range(most):
-            total += max(support - abs(lowest + tap - centre), 0.0)
-        to_grid, running, given = _GRID / total, 0.0, 0.0
-        for tap in range(most):
-            running += max(support - abs(lowest + tap - centre), 0.0)
-            weights[i, tap] = (np.rint(running * to_grid) - given) / _GRID
-            given = np.rint(running * to_grid)
-        starts[i] = first + lowest
-    return starts, weights
+    most = min(math.ceil(2 * max(scale, 1.0)), length)
+    starts, weights = np.empty(count, np.int64), np.empty(count * most, float32)
+    if most == 2:  # as a constant, it lets the loop over pixels be vectorised
+        _fill_taps(first, length, start, scale, 2, starts, weights)
+    else:
+        _fill_taps(first, length, start, scale, most, starts, weights)
+    return starts, weights.reshape(count, most)
 
 
 @kernel
@@ -75,11 +86,66 @@ def _combine_columns(lines: ndarray, channels: int, across: tuple, rows: ndarray
         store(rows[3], x * out_channels, d)
 
 
+@inlined
+def _between_rows(values: ndarray, row_length: int, weights: ndarray, line: ndarray) -> None:
+    """`_combine_rows` for two taps, whose loop would cost more than a short row's pixels."""
+    upper, lower = weights[0], weights[1]
+    for run in range((len(line) + _RUN - 1) // _RUN):
+        at = min(run * _RUN, len(line) - _RUN)
+        total = add_scaled(zeros(_RUN), load(values, at, _RUN), upper)
+        store(line, at, add_scaled(total, load(values, at + row_length, _RUN), lower))
+
+
 @kernel
+def _between_columns(lines: ndarray, channels: int, across: tuple, rows: ndarray, out_channels: int) -> None:
+    """`_combine_columns` for two taps."""
+    starts, weights = across
+    for x in range(len(starts)):
+        at, left, right = (starts[x] - starts[0]) * channels, weights[x, 0], weights[x, 1]
+        for k in range(_ENLARGED_ROWS):
+            total = add_scaled(zeros(_PIXEL), load(lines[k], at, _PIXEL), left)
+            store(rows[k], x * out_channels, add_scaled(total, load(lines[k], at + channels, _PIXEL), right))
+
+
+@inlined
 def _write_row(row: ndarray, out: ndarray) -> None:
+    if len(out) >= _RUN:
+        for run in range((len(out) + _RUN - 1) // _RUN):
+            at = min(run * _RUN, len(out) - _RUN)
+            store(out, at, narrowed(load(row, at, _RUN), out))
+        return
     rounding = float32(0.5 if out.itemsize == 1 else 0)
     for i in range(len(out)):
         out[i] = row[i] + rounding
+
+
+@kernel
+def _resample_blocks(
+    values: ndarray,
+    strides: tuple,
+    down: tuple,
+    across: tuple,
+    scratch: tuple,
+    out: ndarray,
+    out_strides: tuple,
+) -> None:
+    """Strides are those of a row and of a pixel."""
+    (starts, weights), (lines, rows, enlarges) = down, scratch
+    span, used = lines.shape[1] - _PIXEL, rows.shape[1] - _PIXEL
+    for first in range(0, len(starts), len(lines)):
+        count = min(len(lines), len(starts) - first)
+        for k in range(count):
+            source = values[starts[first + k] * strides[0] :]
+            if enlarges:
+                _between_rows(source, strides[0], weights[first + k], lines[k][:span])
+            else:
+                _combine_rows(source, strides[0], weights[first + k], lines[k][:span])
+        if enlarges:
+            _between_columns(lines, strides[1], across, rows, out_strides[1])
+        else:
+            _combine_columns(lines, strides[1], across, rows, out_strides[1])
+        for k in range(count):
+            _write_row(rows[k], out[(first + k) * out_strides[0] :][:used])
 
 
 @allocating_kernel
@@ -87,19 +153,21 @@ def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int,
     """Filter an (H, W, C) image with two `axis_taps`, into `out` from (top, left) on."""
     channels, out_channels = image.shape[2], out.shape[2]
     row_length, out_row_length = image.shape[1] * channels, out.shape[1] * out_channels
-    height, used = len(down[0]), len(across[0]) * out_channels
+    used = len(across[0]) * out_channels
     span = (across[0][-1] - across[0][0] + across[1].shape[1]) * channels
-    lines, rows = np.zeros((_ROWS, span + _PIXEL), float32), np.empty((_ROWS, used + _PIXEL), float32)
+    enlarges = down[1].shape[1] == across[1].shape[1] == 2 and span >= _RUN
+    block = _ENLARGED_ROWS if enlarges else _ROWS
+    lines, rows = np.zeros((block, span + _PIXEL), float32), np.empty((block, used + _PIXEL), float32)
     values, target = image.reshape(-1)[across[0][0] * channels :], out.reshape(-1)[left * out_channels :]
-    for first in range(0, height, _ROWS):
-        count = min(_ROWS, height - first)
-        for k in range(count):
-            _combine_rows(
-                values[down[0][first + k] * row_length :], row_length, down[1][first + k], lines[k][:span]
-            )
-        _combine_columns(lines, channels, across, rows, out_channels)
-        for k in range(count):
-            _write_row(rows[k], target[(top + first + k) * out_row_length :][:used])
+    _resample_blocks(
+        values,
+        (row_length, channels),
+        down,
+        across,
+        (lines, rows, enlarges),
+        target[top * out_row_length :],
+        (out_row_length, out_channels),
+    )
 
 
 @entry

@@ -89,15 +89,28 @@ def unpacked(typing: Any, vector: Any) -> Any:
     return result(vector), emit
 
 
+def _to_bytes(builder: Any, floats: Any) -> Any:
+    raised = builder.fadd(floats, _splat(builder, ir.FloatType()(0.5), floats.type.count))
+    return builder.fptoui(raised, ir.VectorType(ir.IntType(8), floats.type.count))
+
+
+@intrinsic
+def narrowed(typing: Any, vector: Any, array: Any) -> Any:
+    """Float32 values as `array` holds them: rounded if that is in bytes, and otherwise unchanged."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _to_bytes(builder, values[0]) if array.dtype == types.uint8 else values[0]
+
+    return Vector(array.dtype, vector.lanes)(vector, array), emit
+
+
 @intrinsic
 def packed(typing: Any, vector: Any) -> Any:
     """Float32 levels, rounded to bytes, with four in each int32."""
     result = Vector(types.int32, vector.lanes // 4)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        raised = builder.fadd(values[0], _splat(builder, ir.FloatType()(0.5), vector.lanes))
-        levels = builder.fptoui(raised, ir.VectorType(ir.IntType(8), vector.lanes))
-        return builder.bitcast(levels, context.get_value_type(result))
+        return builder.bitcast(_to_bytes(builder, values[0]), context.get_value_type(result))
 
     return result(vector), emit
 

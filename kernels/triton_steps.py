@@ -246,7 +246,7 @@ def _blur_axis(
     TO: constexpr,
 ) -> None:
     """From channels of `FROM` bits to channels of `TO` bits, where those past eight are fractions."""
-    radius = tl.minimum(limit.to(tl.int32), (_BLUR_SIGMAS * sigma).to(tl.int32) + 1)
+    radius = tl.minimum(limit.to(tl.int32), (sigma * _BLUR_SIGMAS).to(tl.int32) + 1)
     falloff, total = (-0.5 / (sigma * sigma)).to(tl.float32), tl.zeros((), tl.float32)
     for tap in range(-radius, radius + 1):
         total += tl.exp(falloff * (tap * tap))

@@ -21,19 +21,18 @@ Amount = float | Sequence[float] | None
 _Ranged = tuple[Row, float]  # a step with its first parameter at the lowest, and how far that may rise
 
 
-def _orders(steps: tuple[_Ranged, ...]) -> Tensor:
-    """(orders, 2, depth, STEP_WIDTH): the steps in every order, and what a draw of 1 adds to them."""
-    pairs = [(row, step_row(Step.SKIP, span)) for row, span in steps]
-    return torch.tensor(list(permutations(pairs)), dtype=torch.float64).transpose(1, 2).contiguous()
+def _orders(steps: tuple[_Ranged, ...], part: int) -> Tensor:
+    """The rows or the spans of the steps, in every order."""
+    return torch.tensor(list(permutations(step[part] for step in steps)), dtype=torch.float64)
 
 
 def _shuffled(batch: Batch, draws: Draws, steps: tuple[_Ranged, ...]) -> Plan:
     """These steps in a uniform order, each with a uniform parameter."""
     uniform = draws.uniform(1 + len(steps))
     orders = (uniform[:, 0] * math.factorial(len(steps))).long()
-    lowest, spans = constant(batch.device, _orders, steps).index_select(0, orders).split(1, dim=1)
-    drawn = lowest + spans * uniform[:, None, 1:, None]
-    return Plan(batch.size, steps=drawn, kinds=frozenset(Step(int(row[0])) for row, _ in steps))
+    rows, spans = (constant(batch.device, _orders, steps, part).index_select(0, orders) for part in (0, 1))
+    rows[:, :, 1].add_(spans.mul_(uniform[:, 1:]))
+    return Plan(batch.size, steps=rows[:, None], kinds=frozenset(Step(int(row[0])) for row, _ in steps))
 
 
 def _jitter(name: str, amount: Amount, op: str) -> Range | None:

@@ -136,16 +136,15 @@ class RandomResizedCrop(Framer):
         (smallest, largest), (narrowest, widest) = self.scale, self.ratio
         area = sizes[:, :1] * sizes[:, 1:] * (smallest + (largest - smallest) * uniform[:, :_TRIES])
         aspect = narrowest * (math.log(widest / narrowest) * uniform[:, _TRIES:-2]).exp()
-        tries = torch.stack([area / aspect, area * aspect], dim=2).sqrt().round()
-        fits = ((tries > 0) & (tries <= sizes[:, None])).all(2, keepdim=True)
-        found, first = fits.to(torch.uint8).max(1, keepdim=True)
-        drawn = tries.take_along_dim(first, 1)[:, 0]
+        tries = torch.stack([area / aspect, area * aspect]).sqrt_().round_()
+        inside = (tries > 0) & (tries <= sizes.T[:, :, None])
+        found, first = (inside[0] & inside[1]).to(torch.uint8).max(1, keepdim=True)
+        fits, drawn = found > 0, tries.gather(2, first.expand(2, -1, -1))[:, :, 0].T
         # If no try fits: the largest central box whose ratio is allowed.
-        allowed = torch.stack([sizes[:, 1] / narrowest, sizes[:, 0] * widest], dim=1).round().clamp_min(1)
-        crop = torch.where(found[:, 0] > 0, drawn, torch.minimum(sizes, allowed))
-        corners = torch.where(
-            found[:, 0] > 0, (sizes - crop + 1) * uniform[:, -2:], (sizes - crop) / 2
-        ).floor()
+        allowed = torch.stack([sizes[:, 1] / narrowest, sizes[:, 0] * widest], dim=1).round_().clamp_min_(1)
+        crop = torch.where(fits, drawn, torch.minimum(sizes, allowed)).contiguous()
+        spare = sizes - crop
+        corners = torch.where(fits, (spare + 1) * uniform[:, -2:], spare / 2).floor_()
         return frame.cropped(corners, crop).resized(constant(batch.device, doubles, *self.size))
 
     def extra_repr(self) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+import torch
+
 from fastaug.augment import checks
 from fastaug.augment.basic import Fill
 from fastaug.augment.menus import MAX_DEPTH, NOTHING, Choice, Menus, Policy, maybe, one_of
@@ -22,6 +24,12 @@ def plain_name(name: str) -> str:
     return "".join(filter(str.isalnum, name.lower()))
 
 
+@cache
+def _grid(start: float, end: float, bins: int) -> list[float]:
+    """In torchvision's float32, whose last bit decides which way some pixels round."""
+    return torch.linspace(start, end, bins, dtype=torch.float32, device="cpu").tolist()
+
+
 class _Space(NamedTuple):
     """torchvision's magnitudes at the highest level."""
 
@@ -33,21 +41,24 @@ class _Space(NamedTuple):
 
     def choices(self, op: str, level: int, bins: int) -> list[Choice]:
         def scaled(most: float) -> float:
-            return most * level / (bins - 1)
+            return _grid(0, most, bins)[level]
 
+        share = level / (bins - 1)
         if op in ENHANCE_OPS:
             return [Choice(op, 1 + sign * scaled(self.enhance)) for sign in (1, -1)]
         if op.startswith("translate"):
             if self.pixels is None:
-                return Choice(op, scaled(150 / 331), math.trunc).either_sign()
+                return Choice(op, 150 / 331 * share, math.trunc).either_sign()
             return Choice(op, int(scaled(self.pixels))).either_sign()
-        signed = {"shear_x": self.shear, "shear_y": self.shear, "rotate": self.degrees, "hue": 0.5}
+        if op == "hue":
+            return Choice(op, 0.5 * share).either_sign()
+        signed = {"shear_x": self.shear, "shear_y": self.shear, "rotate": self.degrees}
         if op in signed:
             return Choice(op, scaled(signed[op])).either_sign()
         unsigned = {
             "posterize": round(8 - scaled(self.bits_dropped)),
-            "solarize": 255 - scaled(255),
-            "blur": 0.1 + scaled(1.9),
+            "solarize": _grid(255, 0, bins)[level],
+            "blur": 0.1 + 1.9 * share,
         }
         return [Choice(op, unsigned.get(op, 0))]
 

@@ -19,7 +19,7 @@ def _only_for(plan: Plan | FramePlan, chosen: Tensor) -> Plan | FramePlan:
         whole = constant(chosen.device, torch.tensor, (0, 0, *plan.size))
         return FramePlan(plan.size, plan.window.where(chosen, whole), plan.box.where(chosen, whole))
     blanked = {  # in each of these, zeros do nothing
-        name: value * chosen.view(-1, *[1] * (value.ndim - 1))
+        name: value * chosen.to(value.dtype).view(-1, *[1] * (value.ndim - 1))
         for name in ("offset", "mirror", "steps", "hole")
         if (value := getattr(plan, name)) is not None
     }

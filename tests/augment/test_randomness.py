@@ -30,6 +30,8 @@ MODULES = {
     "RandomHorizontalFlip": lambda seed: fa.RandomHorizontalFlip(seed=seed),
     "RandomResizedCrop": lambda seed: fa.RandomResizedCrop(8, seed=seed),
     "Cutout": lambda seed: fa.Cutout(4, seed=seed),
+    "HeavyAugment": lambda seed: fa.HeavyAugment(seed=seed),
+    "RandomApply": lambda seed: fa.RandomApply([fa.ColorJitter(0.4, 0.4, 0.4, 0.1)], seed=seed),
     "Mixup": lambda seed: fa.Mixup(16, seed=seed),
     "RMix": lambda seed: fa.RMix(16, seed=seed),
 }

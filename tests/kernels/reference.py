@@ -6,6 +6,7 @@ Results are (N, C, H, W) float64 on the CPU, in levels from 0 to 255 (normalised
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageOps
+from torchvision.transforms.v2 import functional as tv
 
 from fastaug.kernels.plan import Border, FramePlan, Step
 
@@ -49,6 +50,15 @@ def _affine(image, matrix, interpolation, fill):
     )
 
 
+def _on_tensor(function, image, *arguments):
+    """torchvision's tensors define hue and blur. Its PIL path first rounds the hue to 8 bits."""
+    return to_pillow(255 * function(from_pillow(image) / 255, *arguments))
+
+
+def _blur(image, sigma, rows, columns):
+    return _on_tensor(tv.gaussian_blur, image, [2 * int(columns) + 1, 2 * int(rows) + 1], sigma)
+
+
 def pillow_op(image, name, magnitude=None, interpolation="nearest", fill=(0, 0, 0)):
     """A named op on a Pillow image, as AugMix's and AutoAugment's own code calls it."""
     if name in _ENHANCERS:
@@ -63,6 +73,12 @@ def pillow_op(image, name, magnitude=None, interpolation="nearest", fill=(0, 0, 
     }
     if name in matrices:
         return _affine(image, matrices[name], interpolation, fill)
+    if name == "hue":
+        return _on_tensor(tv.adjust_hue, image, magnitude)
+    if name == "blur":
+        return _blur(image, magnitude, *(min(np.ceil(4 * magnitude), side - 1) for side in image.size[::-1]))
+    if name == "grayscale":
+        return image.convert("L").convert(image.mode)
     if name == "identity":
         return image
     return getattr(ImageOps, {"flip": "mirror"}.get(name, name))(
@@ -77,6 +93,13 @@ def pillow_step(image, step):
         return image
     if kind in (Step.NEAREST, Step.BILINEAR):
         return _affine(image, parameters[:6], kind.name.lower(), int(parameters[6]).to_bytes(3, "little"))
+    if kind == Step.BLUR:
+        return _blur(image, *parameters[:3])
+    if kind == Step.HOLE:
+        width, _, left, _, height, top, fill = map(int, parameters)
+        image = image.copy()
+        image.paste(_fill_for(image, fill.to_bytes(3, "little")), (left, top, left + width, top + height))
+        return image
     if kind == Step.BITS:
         return ImageOps.posterize(ImageOps.solarize(image, parameters[0]), int(parameters[1]).bit_count())
     return pillow_op(image, kind.name.lower(), parameters[0] if kind >= Step.BRIGHTNESS else None)

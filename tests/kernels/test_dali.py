@@ -141,9 +141,11 @@ def test_gpu_graphs_use_only_operators_that_dali_has_there(channels, dtype):
         fa.AugMix(all_ops=True, mixture_width=1, chain_depth=1), fa.Cutout(3), fa.Normalize(0.5, 0.2),
     ])  # fmt: skip
     plans = [*transform.plans(images), fa.RMix(2).plan(images)]
-    assert any(getattr(plan, "kinds", set()) >= set(Step) - {Step.SKIP} for plan in plans)
+    [with_steps] = [plan for plan in plans if getattr(plan, "kinds", None)]
+    with_steps.kinds = frozenset(Step)  # a graph has operators for each kind, whether or not it was drawn
     pixels = images.permute(0, 2, 3, 1).numpy()
     used = set().union(
         *(gpu_operators(partial(define, dtype == torch.uint8), (plan, pixels)) for plan in plans)
     )
     assert used >= {"Resize", "Slice", "Flip", "WarpAffine", "Equalize", "Filter", "Erase", "PermuteBatch"}
+    assert "GaussianBlur" in used

@@ -48,6 +48,16 @@ def test_cpu_tensors_get_a_clear_error():
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("count", "side"), [(4096, 32), (96, 224), (2, 1000)])
+def test_many_blurs_at_once_are_within_a_level_of_numba(count, side):
+    images = noise(count, 3, side, side)
+    plans = fa.Compose([fa.ColorJitter(hue=0.5), fa.GaussianBlur(23)], seed=0).plans(images)
+    expected = Runner("numba", "cpu").execute(plans, images).int()
+    for _ in range(3):
+        assert (Runner("triton", "cuda").execute(plans, images) - expected).abs().max() <= 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("count", "side"), [(4096, 32), (96, 224), (2, 1000)])
 def test_many_programs_at_once_equal_numba(count, side):
     """A missing barrier would show here, as stray pixels that differ from run to run."""
     images = noise(count, 3, side, side)
