@@ -6,6 +6,7 @@ from typing import Any
 
 from fastaug.reports.text import without_folders
 from fastaug.training.config import TrainConfig
+from fastaug.training.resolving import DEFAULTS
 from fastaug.training.tasks import METHODS
 
 Settings = Mapping[str, Any]
@@ -15,11 +16,11 @@ _OF_RANDAUGMENT = ("num_ops", "magnitude")
 _OF_HEAVY_VIEWS = ("heavy", "extra_ops", "warm_up")
 _OF_THE_DETECTOR = ("sigmas", "temperature", "scorer")
 OF_THE_METHOD = {
-    *("method", "selection", "policy", "policy_sha256", "cutout", "probe_epochs", *SOURCES),
+    *("method", "selection", "policy", "policy_sha256", "cutout", "probe_epochs", "probe_lr", *SOURCES),
     *(*_OF_RANDAUGMENT, *_OF_HEAVY_VIEWS, *_OF_THE_DETECTOR),
     *(name for weights in WEIGHTS.values() for name in weights),
 }
-_DEFAULTS = asdict(TrainConfig()) | {"temperature": 1000.0}
+_DEFAULTS = asdict(TrainConfig()) | DEFAULTS
 _SELECTIONS = {
     "detector": "with DualAug",
     "basic": "basic only",

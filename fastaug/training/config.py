@@ -83,6 +83,8 @@ class TrainConfig:
     """FixMatch's unlabelled images. By default all the training images."""
     probe_epochs: int | None = None
     """Of the linear probe that follows SimSiam."""
+    probe_lr: float | None = None
+    """That probe's learning rate; 30."""
     backbone: str | None = None
     """The run whose features the linear method probes. Without one they are random."""
     size: int | None = None

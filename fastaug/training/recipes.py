@@ -91,8 +91,9 @@ _SMALL_DUALAUG: Rows = {
         "nesterov": True,
     },
     "FixMatch": {"method": "fixmatch", "labels": 4000, "epochs": 9},
-    "Random-backbone": {"method": "linear", "epochs": 5},
-    "SimSiam": {"method": "simsiam", "epochs": 5, "probe_epochs": 5},
+    # On this model's 64 features, a probe at the usual rate of 30 does not settle.
+    "Random-backbone": {"method": "linear", "epochs": 5, "lr": 1.0},
+    "SimSiam": {"method": "simsiam", "epochs": 5, "probe_epochs": 5, "probe_lr": 1.0},
 }
 
 

@@ -22,7 +22,7 @@ from fastaug.training.schedules import SCHEDULES
 from fastaug.training.tasks import METHODS, PARTICULAR
 from fastaug.training.tensorboard import require_tensorboard
 
-_DEFAULTS = {
+DEFAULTS = {
     **{"batch_size": 128, "lr": 0.1, "weight_decay": 5e-4, "schedule": "cosine"},
     **{"nesterov": False, "clip": 0.0, "temperature": 1000.0},
 }
@@ -53,7 +53,7 @@ def resolve(config: TrainConfig) -> Settings:
     if idle := [name for name in PARTICULAR if name in given and name not in task.takes]:
         raise ValueError(f"the {method} method has no use for --{idle[0].replace('_', '-')}")
     usual = RECIPES["tiny-imagenet" if (task.recipe, data) == ("cifar10", "tiny-imagenet") else task.recipe]
-    implied = {**_DEFAULTS, **task.defaults, **usual.options, **(_SYNTHETIC if data is None else {})}
+    implied = {**DEFAULTS, **task.defaults, **usual.options, **(_SYNTHETIC if data is None else {})}
     if "unlabelled" in given:
         implied["labels"] = None
     options = {**dict.fromkeys(names), **implied, **chosen, "method": method, "data": data}
@@ -84,6 +84,8 @@ def _check(settings: Settings) -> None:
         if getattr(settings, name) is not None:
             checks.integer(name, getattr(settings, name))
     checks.positive("lr", settings.lr)
+    if settings.probe_lr is not None:
+        checks.positive("probe_lr", settings.probe_lr)
     checks.number("momentum", checks.positive("momentum", settings.momentum), 0, 1)
     checks.number("weight_decay", settings.weight_decay, low=0)
     checks.number("clip", settings.clip, low=0)

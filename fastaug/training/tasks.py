@@ -20,7 +20,17 @@ from fastaug.training.simsiam import LinearProbe, SimSiam
 
 Builder = Callable[[Settings, int, Size], Method]  # of the settings, the number of classes and the image size
 # Each is an error for a method that would ignore it.
-PARTICULAR = ("policy", "selection", "scorer", "cutout", "labels", "unlabelled", "backbone", "probe_epochs")
+PARTICULAR = (
+    "policy",
+    "selection",
+    "scorer",
+    "cutout",
+    "labels",
+    "unlabelled",
+    "backbone",
+    "probe_epochs",
+    "probe_lr",
+)
 _DUAL = ("policy", "selection", "scorer")
 _PROBE_BATCH = 256
 
@@ -70,6 +80,7 @@ def _linear_probe(s: Settings) -> Mapping[str, Any]:
         "backbone": s.out,
         "out": s.out / "linear-probe",
         "epochs": s.probe_epochs,
+        "lr": s.probe_lr,
         "batch_size": max(_PROBE_BATCH // world_size(), 1),
     }
 
@@ -106,8 +117,8 @@ METHODS = {
         _simsiam,
         feeds.two_crops,
         "simsiam-cifar10",
-        {"policy": "simsiam", "selection": "basic", "temperature": 1.0},
-        takes=(*_DUAL, "labels", "probe_epochs"),
+        {"policy": "simsiam", "selection": "basic", "temperature": 1.0, "probe_lr": 30.0},
+        takes=(*_DUAL, "labels", "probe_epochs", "probe_lr"),
         sequel=_linear_probe,
     ),
     "linear": Task(
