@@ -22,8 +22,7 @@ from bench.timing import Row, Setting, Work, race
 from fastaug.pipelines.choosing import is_installed
 
 # The folder, the side, the batch on a CPU and on a GPU, and the ratio to the fastest peer that is aimed at.
-# 512 is the batch of SimSiam's recipe.
-SIZES = [("cifar10-jpeg/test", 32, 512, 4096, 10.0), ("photos", 224, 64, 128, 2.0)]
+SIZES = [("cifar10-jpeg/test", 32, 256, 4096, 10.0), ("photos", 224, 64, 128, 2.0)]
 SIMSIAM = "SimSiam's view"
 NAMES = ("RandAugment", "AutoAugment", "TrivialAugmentWide", SIMSIAM)
 _BLURRED_FROM = 224  # SimSiam does not blur small images
@@ -99,7 +98,7 @@ def _dali(name: str, images: Tensor) -> Work:
             pixels = fn.gaussian_blur(pixels, sigma=fn.random.uniform(range=[0.1, 2.0]))
         return pixels
 
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of auto_aug's own calls
+    with warnings.catch_warnings(record=True):  # auto_aug calls operators that DALI has deprecated
         pipeline = graph(prefetch_queue_depth=1)
 
     def batch() -> int:

@@ -7,13 +7,18 @@ from numpy import float32, ndarray, uint64
 from numpy.typing import ArrayLike
 
 from fastaug.kernels.numba_jit import allocating_kernel, entry, inlined, kernel
-from fastaug.kernels.numba_simd import add_scaled, load, narrowed, store, zeros
+from fastaug.kernels.numba_simd import add_scaled, load, narrowed, shuffle, store, zeros
 
 _GRID = 2.0**23  # weights are multiples of 1 / this and sum to exactly 1, so white stays white
 _RUN = 32  # values of a row that the vertical pass keeps in registers
 _ROWS = 4  # rows that share one walk over the horizontal taps
-_ENLARGED_ROWS = 16  # the same, where there are two taps along each axis
+_ENLARGED_ROWS = 16  # the same, when enlarging
 _PIXEL = 4  # lanes that hold a pixel; those past its channels are overwritten by the next
+
+# Enlarging makes four colour pixels at once. Each reads eight lanes, of which the first six are its taps.
+_joined = shuffle(list(range(16)))
+_left_taps, _right_taps = (shuffle([8 * (at // 3) + at % 3 + 3 * tap for at in range(12)]) for tap in (0, 1))
+_left_weights, _right_weights = (shuffle([2 * (at // 3) + tap for at in range(12)]) for tap in (0, 1))
 
 
 @inlined
@@ -87,27 +92,6 @@ def _combine_columns(lines: ndarray, channels: int, across: tuple, rows: ndarray
 
 
 @inlined
-def _between_rows(values: ndarray, row_length: int, weights: ndarray, line: ndarray) -> None:
-    """`_combine_rows` for two taps, whose loop would cost more than a short row's pixels."""
-    upper, lower = weights[0], weights[1]
-    for run in range((len(line) + _RUN - 1) // _RUN):
-        at = min(run * _RUN, len(line) - _RUN)
-        total = add_scaled(zeros(_RUN), load(values, at, _RUN), upper)
-        store(line, at, add_scaled(total, load(values, at + row_length, _RUN), lower))
-
-
-@kernel
-def _between_columns(lines: ndarray, channels: int, across: tuple, rows: ndarray, out_channels: int) -> None:
-    """`_combine_columns` for two taps."""
-    starts, weights = across
-    for x in range(len(starts)):
-        at, left, right = (starts[x] - starts[0]) * channels, weights[x, 0], weights[x, 1]
-        for k in range(_ENLARGED_ROWS):
-            total = add_scaled(zeros(_PIXEL), load(lines[k], at, _PIXEL), left)
-            store(rows[k], x * out_channels, add_scaled(total, load(lines[k], at + channels, _PIXEL), right))
-
-
-@inlined
 def _write_row(row: ndarray, out: ndarray) -> None:
     if len(out) >= _RUN:
         for run in range((len(out) + _RUN - 1) // _RUN):
@@ -120,32 +104,38 @@ def _write_row(row: ndarray, out: ndarray) -> None:
 
 
 @kernel
-def _resample_blocks(
+def _enlarge(
     values: ndarray,
-    strides: tuple,
+    row_length: int,
     down: tuple,
     across: tuple,
-    scratch: tuple,
+    lines: ndarray,
     out: ndarray,
-    out_strides: tuple,
+    out_row_length: int,
 ) -> None:
-    """Strides are those of a row and of a pixel."""
-    (starts, weights), (lines, rows, enlarges) = down, scratch
-    span, used = lines.shape[1] - _PIXEL, rows.shape[1] - _PIXEL
-    for first in range(0, len(starts), len(lines)):
-        count = min(len(lines), len(starts) - first)
+    """Colour with two taps an axis, where loops over taps and a store for each pixel would dominate."""
+    (tops, vertical), (starts, horizontal), span = down, across, lines.shape[1] - _PIXEL
+    for first in range(0, len(tops), len(lines)):
+        count = min(len(lines), len(tops) - first)
         for k in range(count):
-            source = values[starts[first + k] * strides[0] :]
-            if enlarges:
-                _between_rows(source, strides[0], weights[first + k], lines[k][:span])
-            else:
-                _combine_rows(source, strides[0], weights[first + k], lines[k][:span])
-        if enlarges:
-            _between_columns(lines, strides[1], across, rows, out_strides[1])
-        else:
-            _combine_columns(lines, strides[1], across, rows, out_strides[1])
-        for k in range(count):
-            _write_row(rows[k], out[(first + k) * out_strides[0] :][:used])
+            row, upper, lower = tops[first + k] * row_length, vertical[first + k, 0], vertical[first + k, 1]
+            for run in range((span + _RUN - 1) // _RUN):
+                at = min(run * _RUN, span - _RUN)
+                total = add_scaled(zeros(_RUN), load(values, row + at, _RUN), upper)
+                store(lines[k], at, add_scaled(total, load(values, row + row_length + at, _RUN), lower))
+        for group in range((len(starts) + 3) // 4):
+            x = min(4 * group, len(starts) - 4)
+            a, b, c, d = 3 * starts[x], 3 * starts[x + 1], 3 * starts[x + 2], 3 * starts[x + 3]
+            weights, origin = load(horizontal, 2 * x, 8), 3 * starts[0]
+            left, right = _left_weights(weights, weights), _right_weights(weights, weights)
+            for k in range(count):
+                line = lines[k]
+                low = _joined(load(line, a - origin, 8), load(line, b - origin, 8))
+                high = _joined(load(line, c - origin, 8), load(line, d - origin, 8))
+                pixels = add_scaled(
+                    add_scaled(zeros(12), _left_taps(low, high), left), _right_taps(low, high), right
+                )
+                store(out, (first + k) * out_row_length + 3 * x, narrowed(pixels, out))
 
 
 @allocating_kernel
@@ -153,21 +143,25 @@ def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int,
     """Filter an (H, W, C) image with two `axis_taps`, into `out` from (top, left) on."""
     channels, out_channels = image.shape[2], out.shape[2]
     row_length, out_row_length = image.shape[1] * channels, out.shape[1] * out_channels
-    used = len(across[0]) * out_channels
+    height, used = len(down[0]), len(across[0]) * out_channels
     span = (across[0][-1] - across[0][0] + across[1].shape[1]) * channels
-    enlarges = down[1].shape[1] == across[1].shape[1] == 2 and span >= _RUN
-    block = _ENLARGED_ROWS if enlarges else _ROWS
-    lines, rows = np.zeros((block, span + _PIXEL), float32), np.empty((block, used + _PIXEL), float32)
-    values, target = image.reshape(-1)[across[0][0] * channels :], out.reshape(-1)[left * out_channels :]
-    _resample_blocks(
-        values,
-        (row_length, channels),
-        down,
-        across,
-        (lines, rows, enlarges),
-        target[top * out_row_length :],
-        (out_row_length, out_channels),
-    )
+    values = image.reshape(-1)[across[0][0] * channels :]
+    target = out.reshape(-1)[top * out_row_length + left * out_channels :]
+    two_taps = down[1].shape[1] == across[1].shape[1] == 2
+    if two_taps and channels == out_channels == 3 and span >= _RUN:  # which takes more than four pixels
+        lines = np.empty((_ENLARGED_ROWS, span + _PIXEL), float32)
+        _enlarge(values, row_length, down, across, lines, target, out_row_length)
+        return
+    lines, rows = np.zeros((_ROWS, span + _PIXEL), float32), np.empty((_ROWS, used + _PIXEL), float32)
+    for first in range(0, height, _ROWS):
+        count = min(_ROWS, height - first)
+        for k in range(count):
+            _combine_rows(
+                values[down[0][first + k] * row_length :], row_length, down[1][first + k], lines[k][:span]
+            )
+        _combine_columns(lines, channels, across, rows, out_channels)
+        for k in range(count):
+            _write_row(rows[k], target[(first + k) * out_row_length :][:used])
 
 
 @entry

@@ -68,14 +68,19 @@ def zeros(typing: Any, lanes: Any) -> Any:
 
 @intrinsic
 def add_scaled(typing: Any, total: Any, vector: Any, weight: Any) -> Any:
-    """total + weight * vector in float32, where `vector` holds floats or unsigned integers."""
+    """total + weight * vector in float32, where `vector` holds floats or unsigned integers.
+
+    `weight` is a number, or a vector with one for each lane.
+    """
+    by_lane = isinstance(weight, Vector)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floats = values[1] if vector.dtype == types.float32 else builder.uitofp(values[1], values[0].type)
-        scaled = builder.fmul(floats, _splat(builder, values[2], total.lanes), flags=["contract"])
+        weights = values[2] if by_lane else _splat(builder, values[2], total.lanes)
+        scaled = builder.fmul(floats, weights, flags=["contract"])
         return builder.fadd(values[0], scaled, flags=["contract"])
 
-    return total(total, vector, types.float32), emit
+    return total(total, vector, weight if by_lane else types.float32), emit
 
 
 @intrinsic
@@ -113,6 +118,19 @@ def packed(typing: Any, vector: Any) -> Any:
         return builder.bitcast(_to_bytes(builder, values[0]), context.get_value_type(result))
 
     return result(vector), emit
+
+
+def shuffle(order: list[int]) -> Any:
+    """A function that takes these lanes from two vectors, counting through the first and then the second."""
+
+    @intrinsic
+    def shuffled(typing: Any, first: Any, second: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return builder.shuffle_vector(*values, ir.VectorType(ir.IntType(32), len(order))(order))
+
+        return Vector(first.dtype, len(order))(first, second), emit
+
+    return shuffled
 
 
 @intrinsic(prefer_literal=True)

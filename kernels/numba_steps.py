@@ -201,24 +201,29 @@ def _blend(base: int, pixel: int, which: int, factor: float) -> int32:
 
 
 @kernel
+def _blended(base: int, pixel: int, factor: float) -> int32:
+    return pack(
+        _blend(base, pixel, 0, factor), _blend(base, pixel, 1, factor), _blend(base, pixel, 2, factor)
+    )
+
+
+@kernel
 def _enhance(kind: int, factor: float, source: ndarray, out: ndarray, width: int) -> None:
-    if kind == Step.BRIGHTNESS.value:
-        out[:] = 0
-    elif kind == Step.CONTRAST.value:
+    if kind <= Step.CONTRAST.value:
         total = 0
-        for i in range(len(out)):
+        for i in range(len(out) if kind == Step.CONTRAST.value else 0):
             total += _grey(source[i])
-        out[:] = (2 * total + len(out)) // (2 * len(out)) * 0x010101
-    elif kind == Step.COLOR.value:
+        flat = int32((2 * total + len(out)) // (2 * len(out)) * 0x010101)
+        for i in range(len(out)):
+            out[i] = _blended(flat, source[i], factor)
+        return
+    if kind == Step.COLOR.value:
         for i in range(len(out)):
             out[i] = _grey(source[i]) * 0x010101
     else:
         _smooth(source, out, width)
-    for i in range(len(out)):
-        base, pixel = out[i], source[i]
-        out[i] = pack(
-            _blend(base, pixel, 0, factor), _blend(base, pixel, 1, factor), _blend(base, pixel, 2, factor)
-        )
+    for i in range(0 if factor == 0 else len(out)):
+        out[i] = _blended(out[i], source[i], factor)
 
 
 @kernel

@@ -139,13 +139,13 @@ class RandomResizedCrop(Framer):
         tries = torch.stack([area / aspect, area * aspect]).sqrt_().round_()
         inside = (tries > 0) & (tries <= sizes.T[:, :, None])
         found, first = (inside[0] & inside[1]).to(torch.uint8).max(1, keepdim=True)
-        fits, drawn = found > 0, tries.gather(2, first.expand(2, -1, -1))[:, :, 0].T
-        # If no try fits: the largest central box whose ratio is allowed.
-        allowed = torch.stack([sizes[:, 1] / narrowest, sizes[:, 0] * widest], dim=1).round_().clamp_min_(1)
-        crop = torch.where(fits, drawn, torch.minimum(sizes, allowed)).contiguous()
-        spare = sizes - crop
-        corners = torch.where(fits, (spare + 1) * uniform[:, -2:], spare / 2).floor_()
-        return frame.cropped(corners, crop).resized(constant(batch.device, doubles, *self.size))
+        crop = tries.gather(2, first.expand(2, -1, -1))[:, :, 0].T.contiguous()
+        corners = (sizes - crop).add_(1).mul_(uniform[:, -2:])
+        if not (sizes.is_cpu and found.all()):  # without a try that fits: the largest central box
+            allowed = torch.stack([sizes[:, 1] / narrowest, sizes[:, 0] * widest], dim=1).round().clamp_min(1)
+            crop = torch.where(found > 0, crop, torch.minimum(sizes, allowed))
+            corners = torch.where(found > 0, corners, (sizes - crop) / 2)
+        return frame.cropped(corners.floor_(), crop).resized(constant(batch.device, doubles, *self.size))
 
     def extra_repr(self) -> str:
         return f"{self.size}, scale={self.scale}, ratio={self.ratio}"
