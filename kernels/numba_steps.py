@@ -227,7 +227,7 @@ def _enhance(kind: int, factor: float, source: ndarray, out: ndarray, width: int
 
 
 @kernel
-def _at_hue(away: float, high: float, chroma: float) -> int32:
+def _at_hue(away: float32, high: float32, chroma: float32) -> int32:
     """A channel's level where the hue is `away` from its own, on a circle of six times the chroma."""
     distance = min(abs(away), abs(abs(away) - float32(6) * chroma))
     return int32(high - min(max(distance - chroma, float32(0)), chroma))
