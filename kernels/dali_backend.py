@@ -13,7 +13,7 @@ try:
     from nvidia.dali import fn
 except ModuleNotFoundError as error:
     raise ImportError(
-        'the dali backend needs nvidia.dali; run: pip install "nvidia-dali-cuda120>=2.4"'
+        'the dali backend needs nvidia.dali; run: pip install "nvidia-dali-cuda120>=2.4,<3"'
     ) from error
 
 from fastaug.kernels.dali_graph import Graph, Node, Scope, Shelf, to_torch

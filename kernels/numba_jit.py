@@ -3,8 +3,14 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numba
+import numpy as np
+
+from fastaug.kernels.ffcv_guard import guard_if_imported
+
+guard_if_imported()
 
 _HERE = Path(__file__).parent
 _SOURCES = [_HERE / "plan.py", *sorted(_HERE.glob("numba_*.py"))]
@@ -17,6 +23,12 @@ inlined = numba.njit(
     error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, forceinline=True
 )
 allocating_kernel = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+@numba.njit(inline="always")  # or its own result type would be kept
+def flat_buffer(length: int, dtype: Any) -> np.ndarray:
+    """np.empty(length, dtype), whose cached type an FFCV loader may have spoilt before the guard was up."""
+    return np.empty((1, length), dtype)[0]
 
 
 def entry(function: Callable[..., None]) -> Callable[..., None]:

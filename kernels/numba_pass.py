@@ -9,7 +9,7 @@ from numpy import float32, int32, ndarray
 
 from fastaug.kernels.numba_blur import RUN, TAPS, line_length
 from fastaug.kernels.numba_crop import crop
-from fastaug.kernels.numba_jit import entry, kernel
+from fastaug.kernels.numba_jit import entry, flat_buffer, kernel
 from fastaug.kernels.numba_pixels import accumulate, convert, pack_image, punch, start_total, store_image
 from fastaug.kernels.numba_simd import holds_bytes, prefetch
 from fastaug.kernels.numba_steps import FRACTION_SCRATCH, INTEGER_SCRATCH, apply_step, fill_box, pack
@@ -42,7 +42,7 @@ def run_copy(
 ) -> None:
     """A plan with no steps and no hole, where the layout stays. `normalization` has rows for each plane."""
     (images, _, _, index), (means, gains), (out, size, _) = source, normalization, target
-    staged, length = np.empty(out.shape[1], images.dtype), out.shape[1] // len(means)
+    staged, length = flat_buffer(out.shape[1], images.dtype), out.shape[1] // len(means)
     for n in range(start, stop):
         image = staged if _stage(source, window, n, size, staged) else images[index[n]]
         for plane in range(len(means)):
@@ -71,7 +71,7 @@ def run_plan(source: tuple, window: tuple, stages: tuple, target: tuple, start: 
     out, size, interleaved = target
     pixels, in_levels = size[0] * size[1], holds_bytes(images)
 
-    staged, total = np.empty(out.shape[1], images.dtype), np.empty((3, pixels), float32)
+    staged, total = flat_buffer(out.shape[1], images.dtype), np.empty((3, pixels), float32)
     buffers = np.empty((3, pixels + size[1] + RUN), int32)
     centres = np.empty((2, pixels if len(steps) else 0), float32)
     for y in range(size[0] if len(steps) else 0):

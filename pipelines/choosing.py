@@ -16,7 +16,7 @@ _MODULES = {
 PIPELINES = ("auto", *_MODULES)
 # The module that each needs, and a command that installs it whether or not there is a clone of fastaug.
 EXTRAS = {
-    "dali": ("nvidia.dali", 'pip install "nvidia-dali-cuda120>=2.4"'),
+    "dali": ("nvidia.dali", 'pip install "nvidia-dali-cuda120>=2.4,<3"'),
     "ffcv": (
         "ffcv",
         "sudo apt-get install g++ pkg-config libopencv-dev libturbojpeg0-dev"

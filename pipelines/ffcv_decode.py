@@ -8,7 +8,7 @@ from ffcv.libffcv import ctypes_imdecode
 from numba import types
 from numpy import ndarray
 
-from fastaug.kernels.numba_jit import allocating_kernel, entry
+from fastaug.kernels.numba_jit import allocating_kernel, entry, flat_buffer
 from fastaug.kernels.numba_resize import axis_taps, resample
 from fastaug.kernels.numba_simd import prefetch
 
@@ -57,7 +57,7 @@ def read_framed(
     stop: int,
 ) -> None:
     part = records[start:stop]
-    scratch = np.empty((part[:, HEIGHT] * part[:, WIDTH] * part[:, IS_JPEG]).max() * 3, np.uint8)
+    scratch = flat_buffer((part[:, HEIGHT] * part[:, WIDTH] * part[:, IS_JPEG]).max() * 3, np.uint8)
     for n in range(start, stop):
         record = records[n]
         # A raw sample is resized where it lies in the file.

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fastaug.kernels.ffcv_guard import guard_if_imported
 from fastaug.kernels.numba_resize import resize_image
 from fastaug.kernels.plan import FramePlan
 from fastaug.pipelines.beton import BetonSource
@@ -45,6 +46,8 @@ with keeping_threads():
     from ffcv.pipeline.compiler import Compiler
 
     from fastaug.pipelines.ffcv_decode import read_framed, read_whole
+
+guard_if_imported()
 
 _THREAD_NAME = "fastaug-ffcv"
 _PIXELS_PER_LOAD = 1 << 20  # small batches are read together, or handing them over would cost the most

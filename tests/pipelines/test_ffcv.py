@@ -59,6 +59,26 @@ def test_jpeg_pixels_are_those_of_ffcvs_stock_decoder(jpegs, device):
     assert np.array_equal(images, expected) and ours == labels.flatten().tolist()
 
 
+AFTER_FFCV = """
+import sys, numba, numpy, torch, fastaug as fa
+from ffcv.loader import Loader
+
+numba.njit(lambda: numpy.empty(1, numpy.uint8))()  # leaves the type in Numba's caches
+Loader(sys.argv[1], 30, num_workers=1)
+images, labels = next(iter(fa.Loader(sys.argv[1], 4, size=16, pipeline="ffcv", dtype=torch.uint8)))
+Loader(sys.argv[1], 30, num_workers=1)
+print(fa.ResizeMix(30)(fa.AugMix()(fa.Resize((16, 16))(images[..., 1:])), labels)[0].shape)
+"""
+
+
+def test_kernels_still_compile_after_ffcv_has_changed_numbas_types(jpegs, tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", AFTER_FFCV, jpegs], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.strip() == "torch.Size([4, 3, 16, 16])", done.stderr
+
+
 def test_photographs_are_within_the_stated_tolerance_of_pillow(real_data, tmp_path):
     pack(real_data("photos"), tmp_path / "x.beton")
     ours, theirs = map(
