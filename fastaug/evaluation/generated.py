@@ -22,7 +22,11 @@ _TAKE_A_SEED = ("impulse_noise", "glass_blur")  # the others draw from NumPy's g
 def _corrupted(image: np.ndarray, name: str, severity: int, seed: int) -> np.ndarray:
     np.random.seed(seed)
     options = {"seed": seed} if name in _TAKE_A_SEED else {}
-    colour = require("imagecorruptions").corrupt(image, severity, name, **options)
+    try:
+        with np.errstate(invalid="raise" if name == "spatter" else None):
+            colour = require("imagecorruptions").corrupt(image, severity, name, **options)
+    except FloatingPointError:  # no drop has landed on this small image; the library would turn it black
+        return image
     return colour if image.shape[2] == 3 else np.asarray(Image.fromarray(colour).convert("L"))[..., None]
 
 

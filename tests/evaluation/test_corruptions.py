@@ -7,7 +7,7 @@ import torch
 
 import fastaug as fa
 from fastaug.evaluation import describe
-from fastaug.evaluation.generated import corrupted
+from fastaug.evaluation.generated import _corrupted, corrupted
 from fastaug.evaluation.published import _CIFAR_CLASSES
 from fastaug.evaluation.results import CORRUPTIONS
 from fastaug.evaluation.samples import Batch
@@ -166,6 +166,14 @@ def test_each_generated_image_depends_only_on_its_id_and_the_seed(extra, channel
         assert torch.equal(both[1:], corrupted(batch.rows(slice(1, 2)), name, 3, seed=0)), name
         random_types += [name] * (not torch.equal(both, corrupted(batch, name, 3, seed=1)))
     assert {"gaussian_noise", "impulse_noise", "glass_blur", "frost"} <= set(random_types)
+
+
+def test_spatter_that_misses_an_image_leaves_it_alone(extra):
+    extra("imagecorruptions")
+    grey = np.full((32, 32, 3), 100, np.uint8)
+    results = [_corrupted(grey, "spatter", 1, seed) for seed in range(40)]
+    assert min(image.min() for image in results) >= 99  # water only brightens
+    assert 0 < sum(np.array_equal(image, grey) for image in results) < 40
 
 
 def test_small_images_cannot_be_corrupted(extra):
