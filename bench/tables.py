@@ -44,7 +44,8 @@ def _section(results: dict[str, Any]) -> Iterator[str]:
 
 
 def render() -> str:
-    machines = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
+    files = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
+    machines = [results for results in files if "hardware" in results]
     lines = [line for results in machines for line in _section(results)]
     for card in _WANTED_CARDS:
         if not any(card in results["hardware"] for results in machines):

@@ -86,6 +86,7 @@ _SMALL_DUALAUG: Rows = {
         "method": "standard",
         "labels": 4000,
         "epochs": 16,
+        "batch_size": 64,
         "lr": 0.03,
         "schedule": "fixmatch",
         "nesterov": True,

@@ -116,7 +116,6 @@ def test_a_trained_model_rejects_destroyed_images(trained):
         name: (~fa.DualAug().choose(model, images, view, None).kept).float().mean().item()
         for name, view in others.items()
     }
-    print(rejected)
     assert min(rejected["black"], rejected["noise"]) > 2 * rejected["mild"]
 
 
