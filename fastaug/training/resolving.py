@@ -40,6 +40,8 @@ def _named_recipe(given: Options) -> Options:
 
 def _backbone(given: Options) -> Options:
     stored = Run(given["backbone"]).settings() if "backbone" in given else {}
+    if is_import_path(stored.get("model", "")):  # a run folder is never trusted to name code
+        raise ValueError(f"the backbone {given['backbone']} is not one of the built-in models")
     return {name: stored[name] for name in ("data", "model", "size") if name in stored}
 
 

@@ -180,6 +180,10 @@ def test_other_settings_other_files_and_a_second_writer_are_refused(whole, tmp_p
 def test_a_run_folder_never_runs_code(whole):
     with pytest.raises(ValueError, match="if you trust that"):
         fa.load_model(whole)
+    with pytest.raises(ValueError, match="not one of the built-in"):
+        resolve(TrainConfig(method="linear", backbone=str(whole)))
+    with pytest.raises(ValueError, match="if you trust that"):
+        resolve(TrainConfig(method="dualaug", scorer=str(whole)))
     model = fa.load_model(whole, TROUBLED)
     torch.testing.assert_close(dict(model.state_dict()), load_file(whole / "model.safetensors"))
     with pytest.raises(ValueError, match="does not fit"):
