@@ -27,7 +27,7 @@ from fastaug.pipelines import dali_files
 from fastaug.pipelines.dali_files import Sample
 from fastaug.pipelines.order import Epoch, Request
 from fastaug.pipelines.pipeline import Batches, Job
-from fastaug.pipelines.reading import run_ahead
+from fastaug.pipelines.reading import even_parts, run_ahead
 
 
 @dataclass
@@ -40,11 +40,6 @@ class Feed:
     passes: list[tuple[Plan | FramePlan, torch.dtype]]
     mix: MixPlan | None
     retried: bool = False
-
-
-def _parts(count: int, threads: int) -> list[slice]:
-    parts = min(count, threads)
-    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
 def _tightened(frame: FramePlan) -> FramePlan:
@@ -142,7 +137,7 @@ class DaliPipeline:
 
         def groups() -> Iterator[tuple[Request, list[Callable[[], list[Sample]]]]]:
             for request in epoch:
-                parts = _parts(len(request.indices), job.threads)
+                parts = even_parts(len(request.indices), job.threads)
                 yield request, [partial(dali_files.read, job.source, request.indices[part]) for part in parts]
 
         with closing(run_ahead(groups(), job.threads, min(job.prefetch, 1))) as batches:
@@ -185,7 +180,7 @@ class DaliPipeline:
                     yield (feed, to_torch(result, job.device)), []
                 else:
                     pixels = np.empty((len(feed.samples), *job.size, job.source.channels), np.uint8)
-                    parts = _parts(len(pixels), job.threads)
+                    parts = even_parts(len(pixels), job.threads)
                     tasks = [partial(_frame_on_host, _frame(feed), result, part, pixels) for part in parts]
                     yield (feed, torch.from_numpy(pixels).permute(0, 3, 1, 2)), [*tasks]
 

@@ -26,6 +26,7 @@ from fastaug.pipelines.beton import BetonSource
 from fastaug.pipelines.decoding import naming
 from fastaug.pipelines.order import Epoch
 from fastaug.pipelines.pipeline import Batches, Job
+from fastaug.pipelines.reading import even_parts
 from fastaug.pipelines.stream import Buffer, side_stream_for
 
 
@@ -64,10 +65,6 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
 
 
-def _pixels(job: Job) -> float:
-    return max(job.source_pixels, job.size[0] * job.size[1])
-
-
 @dataclass(frozen=True)
 class _Order:
     """What FFCV hands the decoder in place of a batch's bare indices."""
@@ -86,7 +83,7 @@ class _Decoder(SimpleRGBImageDecoder):
         self._source, self._threads = source, job.threads
         self._records = np.column_stack([source.pointers, source.lengths, source.sizes, source.is_jpeg])
         only_copies = job.framing is None and not source.is_jpeg.any()
-        work = _pixels(job) / (_COPIES_PER_DECODE if only_copies else 1)
+        work = job.most_pixels / (_COPIES_PER_DECODE if only_copies else 1)
         self._per_task = max(1, int(_PIXELS_PER_TASK / work))
 
     def declare_state_and_memory(self, previous_state: Any) -> tuple[Any, None]:
@@ -107,9 +104,8 @@ class _Decoder(SimpleRGBImageDecoder):
         if self._threads == 1 or 4 * count <= self._per_task:
             read(0, count)
         else:
-            tasks = min(count, self._threads * -(-count // (self._per_task * self._threads)))
-            edges = [count * task // tasks for task in range(tasks + 1)]
-            list(_pool(self._threads).map(read, edges, edges[1:]))
+            parts = even_parts(count, self._threads, self._per_task)
+            list(_pool(self._threads).map(lambda part: read(part.start, part.stop), parts))
         if rgb is not out:
             out[:] = rgb[..., :1]
         if not done.all():
@@ -179,7 +175,7 @@ class FfcvPipeline:
                 "make them with: fastaug pack --data SOURCE --out FOLDER"
             )
         self.job, self._source = job, job.source
-        self._load_size = job.batch_size * max(1, int(_PIXELS_PER_LOAD / (job.batch_size * _pixels(job))))
+        self._load_size = job.batch_size * max(1, int(_PIXELS_PER_LOAD / (job.batch_size * job.most_pixels)))
         fields: dict[str, list[_Decoder] | None] = dict.fromkeys(job.source.fields)
         fields[job.source.fields[job.source.image_field]] = [_Decoder(job, job.source)]
         compiling = Compiler.is_enabled

@@ -39,6 +39,11 @@ class Job:
     threads: int  # for decoding; at least 1
     prefetch: int  # batches to work ahead; with 0, read on the calling thread
 
+    @property
+    def most_pixels(self) -> float:
+        """Of a sample, before or after framing; what reading one costs."""
+        return max(self.source_pixels, self.size[0] * self.size[1])
+
     def frame(self, indices: np.ndarray, sizes: np.ndarray, draws: Draws) -> FramePlan | None:
         """The frames of samples with these (N, 2) upright sizes, or the error for one that does not fit."""
         if self.framing is None:

@@ -17,6 +17,13 @@ Result = TypeVar("Result")
 _THREAD_NAME = "fastaug-decode"
 
 
+def even_parts(count: int, threads: int, longest: int | None = None) -> list[slice]:
+    """`range(count)` in a part for each thread, or in as many for each as keep a part within `longest`."""
+    rounds = 1 if longest is None else -(-count // (longest * threads))
+    parts = min(count, threads * rounds)
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
 def run_ahead(
     groups: Iterable[tuple[Key, Sequence[Callable[[], Result]]]], threads: int, ahead: int
 ) -> Generator[tuple[Key, list[Result]], None, None]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastaug.pipelines.order import Epoch, Request
 from fastaug.pipelines.pipeline import Batches, Job
-from fastaug.pipelines.reading import fill, run_ahead
+from fastaug.pipelines.reading import even_parts, fill, run_ahead
 
 _PIXELS_PER_TASK = 1 << 22  # some 20 photographs: worth a plan, yet quickly done when an iterator is dropped
 
@@ -53,13 +53,11 @@ def framed_batches(job: Job, epoch: Epoch) -> Generator[tuple[Request, Tensor], 
     side_stream = side_stream_for(job.device)
     largest = min(epoch.batch_size, len(epoch.indices))
     ring = [Buffer(job, largest, side_stream) for _ in range(min(job.prefetch + 1, len(epoch)))]
-    per_task = max(1, int(_PIXELS_PER_TASK / max(job.source_pixels, job.size[0] * job.size[1])))
+    per_task = max(1, int(_PIXELS_PER_TASK / job.most_pixels))
 
     def groups() -> Iterator[tuple[tuple[Request, Buffer], list[Callable[[], None]]]]:
         for request, buffer in zip(epoch, cycle(ring)):
-            count = len(request.indices)
-            tasks = min(count, job.threads * -(-count // (per_task * job.threads)))
-            parts = [slice(count * task // tasks, count * (task + 1) // tasks) for task in range(tasks)]
+            parts = even_parts(len(request.indices), job.threads, per_task)
             buffer.wait_until_free()
             yield (request, buffer), [partial(fill, job, request, part, buffer.pixels) for part in parts]
 

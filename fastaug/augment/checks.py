@@ -39,6 +39,10 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def pixel_distance(name: str, value: Any) -> float:
+    return number(f"{name}, in units of pixels in [0, 1],", value, 0, 1)
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     value = getattr(value, "value", value)  # torchvision's InterpolationMode
     if not isinstance(value, str) or value not in options:
@@ -90,6 +94,13 @@ def batch(images: Any) -> Tensor:
     if images.dtype not in IMAGE_DTYPES:
         raise TypeError(f"images must have dtype uint8, or be float in [0, 1], not {images.dtype}")
     return images if len(shape) == 4 else images[None]
+
+
+def whole_batch(images: Any) -> Tensor:
+    """As `batch`, but a single (C, H, W) image is refused."""
+    if batch(images) is not images:
+        raise ValueError(f"images must be a batch of shape (N, C, H, W), not {tuple(images.shape)}")
+    return images
 
 
 def _extremes(values: Tensor) -> tuple[float, float]:

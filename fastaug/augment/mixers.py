@@ -157,11 +157,7 @@ class ResizeMix(Mixer):
         backend: str | None = None,
     ) -> None:
         super().__init__(num_classes, p, seed, backend)
-        low, high = checks.repeated("scale", scale, 2)
-        self.scale = (
-            checks.number("scale", low, 0, 1),
-            checks.number("the upper end of scale", high, low, 1),
-        )
+        self.scale = checks.interval("scale", scale, 0, 1)
 
     def _shape(self, draws: Draws, size: Size) -> Shape:
         sides, uniform = _sides(draws, size), draws.uniform(3)[0]

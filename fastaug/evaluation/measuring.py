@@ -40,7 +40,7 @@ class Request:
             raise TypeError(f"measures must be a list of names, such as [{self.measures!r}]")
         for name in self.measures:
             checks.choice("measure", name, MEASURES)
-        checks.number("eps, in units of pixels in [0, 1],", self.eps, 0, 1)
+        checks.pixel_distance("eps", self.eps)
         checks.integer("seed", self.seed, low=-(2**63))
         if self.corruption_limit is not None:
             checks.integer("corruption_limit", self.corruption_limit)

@@ -1,1 +1,1 @@
-"""Attacks, methods, models, the trainer and evaluation."""
+"""Attacks, methods, models, the trainer and its run folders."""

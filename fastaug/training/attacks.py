@@ -18,8 +18,7 @@ _GRADIENT_SCALE = 32.0
 
 def unit_floats(images: Tensor) -> Tensor:
     """A checked batch as floats in [0, 1], cut off from autograd."""
-    if checks.batch(images) is not images:
-        raise ValueError(f"images must be a batch of shape (N, C, H, W), not {tuple(images.shape)}")
+    checks.whole_batch(images)
     return images / 255 if images.dtype == torch.uint8 else images.detach()
 
 
@@ -73,8 +72,8 @@ class PGD(Seeded):
         seed: int | None = None,
     ) -> None:
         super().__init__(seed)
-        self.eps = checks.number("eps, in units of pixels in [0, 1],", eps, 0, 1)
-        self.step_size = checks.number("step_size, in units of pixels in [0, 1],", step_size, 0, 1)
+        self.eps = checks.pixel_distance("eps", eps)
+        self.step_size = checks.pixel_distance("step_size", step_size)
         self.steps = checks.integer("steps", steps)
         self.loss = checks.choice("loss", loss, ("kl", "ce", "cw"))
         self.random_start = random_start

@@ -8,20 +8,10 @@ from fastaug.augment.augmix import AugMix
 from fastaug.augment.mixers import Mixer, Mixup
 from fastaug.kernels.draws import Draws
 from fastaug.training.attacks import PGD
-from fastaug.training.distributed import without_ddp
+from fastaug.training.distributed import halves_apart
 from fastaug.training.dualaug import DualAug
 from fastaug.training.losses import cross_entropy, js_divergence, kl_divergence, soft_cross_entropy
 from fastaug.training.methods import Method
-
-
-def _halves_apart(model: nn.Module, inputs: Tensor) -> tuple[Tensor, Tensor]:
-    """The logits of two batches, each with its own BN statistics.
-
-    Only the first goes through DistributedDataParallel, whose next pass would overwrite buffers that the
-    first one's backward needs. Its hooks still see the gradients of both.
-    """
-    first, second = inputs.chunk(2)
-    return model(first), without_ddp(model)(second)
 
 
 class Standard(Method):
@@ -111,7 +101,7 @@ class TRADES(Method):
         return torch.cat([images, self.attack(model, images, draws=draws).to(images.dtype)]), labels
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        clean, adversarial = _halves_apart(model, inputs)
+        clean, adversarial = halves_apart(model, inputs)
         return cross_entropy(clean, targets) + self.beta * kl_divergence(clean, adversarial)
 
 
@@ -142,4 +132,4 @@ class IAT(Method):
         return torch.cat([clean, adversarial]), torch.cat([clean_targets, adversarial_targets])
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        return soft_cross_entropy(torch.cat(_halves_apart(model, inputs)), targets)
+        return soft_cross_entropy(torch.cat(halves_apart(model, inputs)), targets)

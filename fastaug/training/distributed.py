@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -53,6 +54,16 @@ def without_ddp(model: nn.Module) -> nn.Module:
     """A forward pass through DistributedDataParallel is a collective, and expects its own backward."""
     uncompiled = getattr(model, "_orig_mod", model)
     return uncompiled.module if isinstance(uncompiled, DistributedDataParallel) else model
+
+
+def halves_apart(model: nn.Module, inputs: Tensor, **options: Any) -> tuple[Any, Any]:
+    """The model's outputs for two batches, each with its own BN statistics.
+
+    Only the first goes through DistributedDataParallel, whose next pass would overwrite buffers that the
+    first one's backward needs. Its hooks still see the gradients of both.
+    """
+    first, second = inputs.chunk(2)
+    return model(first, **options), without_ddp(model)(second, **options)
 
 
 def share_statistics(model: nn.Module) -> None:

@@ -79,8 +79,7 @@ class DualAug(Seeded):
         self, model: nn.Module, images: Tensor, *, progress: float = 1.0, draws: Draws | None = None
     ) -> Tensor:
         """The chosen views, in the dtype of `images`. The choice is left in `last`."""
-        if checks.batch(images) is not images:
-            raise ValueError(f"images must be a batch of shape (N, C, H, W), not {tuple(images.shape)}")
+        checks.whole_batch(images)
         draws = self._draws(draws, images.shape[0], images.device).child("DualAug")
         if not self.is_active(progress) or not images.shape[0]:
             self.last = Choice(torch.zeros(images.shape[0], dtype=torch.bool, device=images.device))

@@ -56,24 +56,54 @@ _ABLATION: Rows = {**_SELECTIONS, "DualAug-no-policy": {"selection": "detector",
 _DUALAUG: Options = {"method": "dualaug", "epochs": 200, "nesterov": True, "clip": 5.0}
 _DUALAUG_IMAGENET: Options = {
     **_DUALAUG,
-    **{"model": "resnet50", "size": 224, "epochs": 270, "policy": "autoaugment-imagenet", "cutout": 0.0},
-    **{"lr": 0.8, "schedule": "imagenet", "weight_decay": 1e-4, "clip": 0.0},  # for 8 ranks of 128
+    "model": "resnet50",
+    "size": 224,
+    "epochs": 270,
+    "policy": "autoaugment-imagenet",
+    "cutout": 0.0,
+    "lr": 0.8,
+    "schedule": "imagenet",
+    "weight_decay": 1e-4,
+    "clip": 0.0,  # for 8 ranks of 128
 }
 _FIXMATCH: Options = {
-    **{"method": "fixmatch", "data": "cifar10", "model": "wrn-28-2", "epochs": 9447},  # 2**20 steps
-    **{"batch_size": 64, "lr": 0.03, "schedule": "fixmatch", "nesterov": True},
+    "method": "fixmatch",
+    "data": "cifar10",
+    "model": "wrn-28-2",
+    "epochs": 9447,  # 2**20 steps
+    "batch_size": 64,
+    "lr": 0.03,
+    "schedule": "fixmatch",
+    "nesterov": True,
 }
 _SIMSIAM: Options = {
-    **{"method": "simsiam", "data": "cifar10", "model": "resnet18-cifar", "epochs": 800, "probe_epochs": 100},
-    **{"batch_size": 512, "lr": 0.06},
+    "method": "simsiam",
+    "data": "cifar10",
+    "model": "resnet18-cifar",
+    "epochs": 800,
+    "probe_epochs": 100,
+    "batch_size": 512,
+    "lr": 0.06,
 }
 _SIMSIAM_IMAGENET: Options = {
-    **{"method": "simsiam", "model": "resnet50", "size": 224, "epochs": 100, "probe_epochs": 90},
-    **{"batch_size": 64, "lr": 0.1, "weight_decay": 1e-4},  # for 8 ranks
+    "method": "simsiam",
+    "model": "resnet50",
+    "size": 224,
+    "epochs": 100,
+    "probe_epochs": 90,
+    "batch_size": 64,
+    "lr": 0.1,
+    "weight_decay": 1e-4,  # for 8 ranks
 }
 _LINEAR: Options = {
-    **{"method": "linear", "data": "cifar10", "model": "resnet18-cifar", "epochs": 100},
-    **{"batch_size": 256, "lr": 30.0, "schedule": "probe", "weight_decay": 0.0},
+    "method": "linear",
+    "data": "cifar10",
+    "model": "resnet18-cifar",
+    "epochs": 100,
+    "batch_size": 256,
+    "lr": 30.0,
+    "schedule": "probe",
+    "weight_decay": 0.0,
 }
 _SMALL_DUALAUG: Rows = {
     **{

@@ -23,8 +23,13 @@ from fastaug.training.tasks import METHODS, PARTICULAR
 from fastaug.training.tensorboard import require_tensorboard
 
 DEFAULTS = {
-    **{"batch_size": 128, "lr": 0.1, "weight_decay": 5e-4, "schedule": "cosine"},
-    **{"nesterov": False, "clip": 0.0, "temperature": 1000.0},
+    "batch_size": 128,
+    "lr": 0.1,
+    "weight_decay": 5e-4,
+    "schedule": "cosine",
+    "nesterov": False,
+    "clip": 0.0,
+    "temperature": 1000.0,
 }
 _SYNTHETIC = {"model": "wrn-10-1", "epochs": 6, "probe_epochs": 6}
 
@@ -92,7 +97,7 @@ def _check(settings: Settings) -> None:
     checks.number("weight_decay", settings.weight_decay, low=0)
     checks.number("clip", settings.clip, low=0)
     checks.number("cutout, a share of the side,", settings.cutout or 0, 0, 1)
-    checks.number("eps, in units of pixels in [0, 1],", settings.eps, 0, 1)
+    checks.pixel_distance("eps", settings.eps)
     check_backend(settings.backend)
     if settings.scorer is not None and settings.selection != "detector":
         raise ValueError("--scorer needs --selection detector")

@@ -95,24 +95,23 @@ class Run:
 
     def check_free_for(self, identity: Mapping[str, Any]) -> None:
         """Raise unless the folder is new, has no results yet, or holds a run of this identity."""
-        if self.folder.exists() and not self.config.exists():
-            if not self.folder.is_dir() or any(
-                not path.name.startswith(".") for path in self.folder.iterdir()
-            ):
-                raise FileExistsError(
-                    f"{self.folder} is in use and is not a run folder; choose another --out"
-                )
-        elif self.config.exists():
-            stored = self.settings()
-            if not self.checkpoint.exists():
-                if self.weights.exists():
-                    raise FileExistsError(
-                        f"{self.folder} has a model but no checkpoint; choose another --out"
-                    )
-            elif changes := [
-                _difference(k, stored.get(k), v) for k, v in identity.items() if stored.get(k) != v
-            ]:
-                raise ValueError(f"{self.folder} holds a run with {', '.join(changes)}; choose another --out")
+        advice = "choose another --out"
+        if not self.config.exists():
+            if self._holds_other_files():
+                raise FileExistsError(f"{self.folder} is in use and is not a run folder; {advice}")
+            return
+        stored = self.settings()
+        if not self.checkpoint.exists():
+            if self.weights.exists():
+                raise FileExistsError(f"{self.folder} has a model but no checkpoint; {advice}")
+            return
+        if changes := [_difference(k, stored.get(k), v) for k, v in identity.items() if stored.get(k) != v]:
+            raise ValueError(f"{self.folder} holds a run with {', '.join(changes)}; {advice}")
+
+    def _holds_other_files(self) -> bool:
+        if not self.folder.is_dir():
+            return self.folder.exists()
+        return any(not path.name.startswith(".") for path in self.folder.iterdir())
 
     @contextmanager
     def writing(self, identity: Mapping[str, Any], execution: Mapping[str, Any]) -> Iterator[None]:

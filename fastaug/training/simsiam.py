@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fastaug.kernels.draws import Draws
 from fastaug.training.baselines import Standard
-from fastaug.training.distributed import without_ddp
+from fastaug.training.distributed import halves_apart
 from fastaug.training.dualaug import DualAug
 from fastaug.training.losses import cross_entropy, widened
 from fastaug.training.methods import Method
@@ -76,9 +76,8 @@ class SimSiam(Method):
         return torch.cat([self.augmented(model, crop, draws.child(name)) for name, crop in crops]), labels
 
     def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        first, second = inputs.chunk(2)
-        projection, prediction, logits = model(first, everything=True)
-        other_projection, other_prediction, _ = without_ddp(model)(second, everything=True)  # as in TRADES
+        first, second = halves_apart(model, inputs, everything=True)
+        (projection, prediction, logits), (other_projection, other_prediction, _) = first, second
         similarity = (
             _similarity(prediction, other_projection) + _similarity(other_prediction, projection)
         ) / 2

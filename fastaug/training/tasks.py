@@ -42,9 +42,7 @@ class Task:
     recipe: str = "cifar10"  # gives the defaults, except for the data
     defaults: Mapping[str, Any] = field(default_factory=dict)  # where that is silent
     takes: tuple[str, ...] = ("labels",)  # among PARTICULAR
-    sequel: Callable[[Settings], Mapping[str, Any]] | None = (
-        None  # the options of a run that follows this one
-    )
+    sequel: Callable[[Settings], Mapping[str, Any]] | None = None  # the options of the run that follows
 
 
 def _attack(settings: Settings) -> dict[str, Any]:
