@@ -1,7 +1,8 @@
 """Where a module's random numbers come from."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 import torch.distributed as dist
@@ -50,20 +51,16 @@ class Seeded(nn.Module):
         worker = get_worker_info()
         return Draws(derive_seed(self.seed, rank, worker.seed if worker else -1), ids)
 
-    def _may_read(self, device: torch.device) -> bool:
-        """Whether to check values: always on a CPU, but elsewhere only once, since the host has to wait."""
-        if device.type == "cpu":
-            return True
-        first = device not in self._devices_checked
+    @contextmanager
+    def _checking(self, device: torch.device) -> Iterator[bool]:
+        """Whether to check values: always on a CPU, but elsewhere, where the host waits, until they pass."""
+        yield device.type == "cpu" or (device not in self._devices_checked and can_wait_for(device))
         self._devices_checked.add(device)
-        return first and can_wait_for(device)
 
     def _check_values(self, check: Callable[..., None], values: Tensor, *arguments: object) -> None:
-        """Call `check(values, *arguments)` if `_may_read` allows. A check that fails is made again."""
-        if self._may_read(values.device):
-            self._devices_checked.discard(values.device)
-            check(values, *arguments)
-            self._devices_checked.add(values.device)
+        with self._checking(values.device) as due:
+            if due:
+                check(values, *arguments)
 
 
 def can_wait_for(device: torch.device) -> bool:

@@ -82,16 +82,16 @@ class PGD(Seeded):
         self, model: nn.Module, images: Tensor, labels: Tensor | None = None, *, draws: Draws | None = None
     ) -> Tensor:
         images = unit_floats(images)
-        check_values = self._may_read(images.device)
-        if check_values:
-            checks.unit_range(images)
-        if self.loss != "kl":
-            labels = checks.class_ids(labels, images.shape[0]).to(images.device)
-        if images.shape[0] == 0:
-            return widened(images).clone()
-        draws = self._draws(draws, images.shape[0], images.device).child("PGD")
-        with torch.inference_mode(False), torch.no_grad(), frozen(model) as network:
-            return self._search(network, images, labels, draws, check_values)
+        with self._checking(images.device) as check_values:
+            if check_values:
+                checks.unit_range(images)
+            if self.loss != "kl":
+                labels = checks.class_ids(labels, images.shape[0]).to(images.device)
+            if images.shape[0] == 0:
+                return widened(images).clone()
+            draws = self._draws(draws, images.shape[0], images.device).child("PGD")
+            with torch.inference_mode(False), torch.no_grad(), frozen(model) as network:
+                return self._search(network, images, labels, draws, check_values)
 
     def _start(self, clean: Tensor, draws: Draws) -> Tensor:
         count, channels, height, width = clean.shape

@@ -169,3 +169,10 @@ def test_takes_uint8_and_an_empty_batch():
 def test_errors_name_the_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(*batch())
+
+
+def test_a_wrong_range_is_refused_again(device):
+    attack, model, images = fa.PGD(), with_bn().to(device), batch(device=device)[0]
+    for _ in range(2):
+        with pytest.raises(ValueError, match="range"):
+            attack(model, images - 2)
