@@ -1,10 +1,8 @@
 """Transforms and mixers on batches in memory, drawing included."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import cycle
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -13,7 +11,8 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 import fastaug as fa
-from bench.timing import Row, Setting, Work, race
+from bench.samples import CLASSES, real_batch
+from bench.timing import Row, Setting, Work, on_threads, race
 from fastaug.augment.transform import Transform
 from fastaug.kernels.draws import Draws
 
@@ -23,23 +22,6 @@ TIMM_OPS = [
     *("AutoContrast", "Equalize", "PosterizeIncreasing", "SolarizeIncreasing", "Rotate"),
     *("ShearX", "ShearY", "TranslateXRel", "TranslateYRel"),
 ]
-CLASSES = 10
-
-
-def real_batch(folder: Path, side: int, count: int, device: torch.device) -> Tensor:
-    loader = fa.Loader(folder, count, size=side, limit=count, dtype=torch.uint8, device=device)
-    images, _ = next(iter(loader))
-    return images[torch.arange(count) % len(images)].contiguous(memory_format=torch.channels_last)
-
-
-@contextmanager
-def on_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def batched(transform: Callable[[Tensor], Tensor], images: Tensor) -> Work:

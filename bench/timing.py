@@ -1,48 +1,49 @@
-"""The benchmark rules: one process, one set of inputs, alternating rounds, and a parity check first."""
+"""What a suite yields, and the benchmark rules: one process, one set of inputs, and a parity check."""
 
-import statistics
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
-Work = Callable[[], int]  # does a piece of work and returns how many images that was
+from fastaug.benchmarking.timing import Speed, Work, speeds
+
+Facts = dict[str, float | str]  # by the heading of their column, which gives the unit
 
 
 @dataclass(frozen=True)
 class Setting:
     device: torch.device
-    data: Path | None  # holds cifar10-jpeg/ and photos/
+    data: Path  # holds cifar10-jpeg/ and photos/
     seconds: float  # of timing for each contender of a row
 
 
 @dataclass(frozen=True)
-class Speed:
-    images_per_s: float  # median over the rounds
-    slowest: float
-    fastest: float
-    first_call_s: float
-
-
-@dataclass(frozen=True)
 class Row:
+    """fastaug beside its peers. With a `cell` (table, line, column) only the ratio is shown, in a grid."""
+
     name: str
     ours: Speed
     peers: dict[str, Speed]
     ratio: float  # to the fastest peer
     target: float | None
+    facts: Facts = field(default_factory=dict)
+    cell: tuple[str, str, str] | None = None
 
 
-def _timed(work: Work, seconds: float, device: torch.device) -> tuple[int, float]:
-    """Repeat `work` for at least `seconds`, and at least once."""
-    images, start = 0, time.perf_counter()
-    while not images or time.perf_counter() - start < seconds:
-        images += work()
-    if device.type == "cuda":
-        torch.cuda.synchronize(device)
-    return images, time.perf_counter() - start
+@dataclass(frozen=True)
+class Figures:
+    """A line of a table that has no peer, such as counts or start-up times."""
+
+    table: str
+    name: str
+    facts: Facts
+
+
+def compared(name: str, ours: Speed, peers: Mapping[str, Speed], target: float | None = None) -> Row:
+    fastest = max(speed.images_per_s for speed in peers.values())
+    return Row(name, ours, dict(peers), ours.images_per_s / fastest, target)
 
 
 def race(
@@ -58,18 +59,16 @@ def race(
 ) -> Row:
     """Time `ours` beside `peers`. `check` raises if our result is wrong; `target` is the ratio aimed at."""
     works = [ours, *peers.values()]
-    first_calls = [_timed(work, 0, setting.device)[1] for work in works]
+    mine, *theirs = speeds(works, setting.seconds, setting.device, warm_up=warm_up, rounds=rounds)
     check()
-    for work in works * warm_up:
-        _timed(work, 0, setting.device)
-    rates: list[list[float]] = [[] for _ in works]
-    for _ in range(rounds):
-        for work, measured in zip(works, rates, strict=True):
-            images, elapsed = _timed(work, setting.seconds / rounds, setting.device)
-            measured.append(images / elapsed)
-    mine, *theirs = (
-        Speed(statistics.median(measured), min(measured), max(measured), first)
-        for measured, first in zip(rates, first_calls, strict=True)
-    )
-    ratio = mine.images_per_s / max(speed.images_per_s for speed in theirs)
-    return Row(name, mine, dict(zip(peers, theirs, strict=True)), ratio, target)
+    return compared(name, mine, dict(zip(peers, theirs, strict=True)), target)
+
+
+@contextmanager
+def on_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

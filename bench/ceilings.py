@@ -1,0 +1,35 @@
+"""What the hardware can do at best, measured with as many threads as are set now."""
+
+from functools import cache
+
+import torch
+
+from fastaug.benchmarking.timing import Work, speeds
+
+_COPIED_BYTES = 2**28  # far more than any cache holds
+_MATRIX_SIDES = {"cpu": (1024, 2048), "cuda": (4096, 8192)}
+
+
+def _best(works: list[Work], device: torch.device) -> float:
+    return max(speed.fastest for speed in speeds(works, 0.5, device))
+
+
+def copy_bandwidth(device: torch.device) -> float:
+    """Bytes read plus bytes written in a second, between two buffers that already exist."""
+    return _copy_bandwidth(device, torch.get_num_threads())
+
+
+@cache
+def _copy_bandwidth(device: torch.device, threads: int) -> float:
+    source, target = torch.ones(2, _COPIED_BYTES // 4, device=device)
+    return _best([lambda: 2 * target.copy_(source).nbytes], device)
+
+
+def matrix_products(device: torch.device, dtype: torch.dtype) -> float:
+    """Floating-point operations in a second, on large square matrices."""
+
+    def product(side: int) -> Work:
+        left, right, result = torch.randn(3, side, side, device=device).to(dtype)
+        return lambda: 2 * side * torch.mm(left, right, out=result).numel()
+
+    return _best([product(side) for side in _MATRIX_SIDES[device.type]], device)

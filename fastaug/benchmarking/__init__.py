@@ -1,0 +1,1 @@
+"""Measuring speed on a user's own data, model and hardware."""
