@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 from bench import tables
-from bench.timing import Setting
+from bench.timing import Figures, Row, Setting
 from fastaug.training.precision import default_precision
 
 SUITES = ("augment", "policies", "step", "loading", "dali", "ffcv", "scaling")
@@ -58,6 +58,12 @@ def _gpu_tests(data: Path) -> dict[str, Any]:
     return {"passed": done.returncode == 0, "summary": done.stdout.strip().rpartition("\n")[2]}
 
 
+def _summary(row: Row | Figures) -> str:
+    facts = "".join(f"; {heading}: {tables.figure(value)}" for heading, value in row.facts.items())
+    speed = f"{row.ratio:7.2f}x {row.ours.images_per_s:12,.0f} images/s" if isinstance(row, Row) else ""
+    return f"{speed:30}  {row.name}{facts}"
+
+
 def _suite(name: str, setting: Setting) -> dict[str, Any]:
     """One that fails keeps its earlier rows, and does not cost the other suites."""
     result: dict[str, Any] = {"date": date.today().isoformat(), "versions": _versions(), "rows": []}
@@ -65,7 +71,7 @@ def _suite(name: str, setting: Setting) -> dict[str, Any]:
     try:
         for row in importlib.import_module(f"bench.{name}").rows(setting):
             result["rows"].append(asdict(row))
-            print(f"{row.ratio:7.2f}x {row.ours.images_per_s:12,.0f} images/s  {row.name}", flush=True)
+            print(_summary(row), flush=True)
     except Exception as error:
         traceback.print_exc()
         result["error"] = type(error).__name__
@@ -80,7 +86,7 @@ def main() -> int:
         default=os.environ.get("FASTAUG_TEST_DATA"),
         help="the folder that holds cifar10-jpeg/ and photos/",
     )
-    parser.add_argument("--suite", nargs="+", choices=SUITES, help="only these, and no tests")
+    parser.add_argument("--suite", nargs="+", help="only these, and no tests")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seconds", type=float, default=1.5, help="of timing for each contender of a row")
     parser.add_argument("--out", type=Path, default=tables.RESULTS, help="the folder for the JSON")
@@ -101,7 +107,8 @@ def main() -> int:
         results["suites"][name] = _suite(name, setting)
         failed |= "error" in results["suites"][name]
         path.write_text(json.dumps(results, indent=1) + "\n")  # each time, in case the machine is taken away
-    tables.update()
+    if options.out == tables.RESULTS:
+        tables.update()
     print(f"Wrote {path}")
     return int(failed)
 

@@ -11,6 +11,12 @@ MARK = "<!-- python -m bench writes all below this line. -->"
 _WANTED_CARDS = ("V100", "H100")
 
 
+def figure(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 def _speed(speed: dict[str, float]) -> str:
     spread = (speed["fastest"] - speed["slowest"]) / 2 / speed["images_per_s"]
     digits = 1 if speed["images_per_s"] < 100 else 0
