@@ -3,18 +3,21 @@
 Lightning starts its other ranks by running `sys.argv` again, so that must go on naming this file.
 """
 
+import gc
 import os
 from pathlib import Path
 
 import torch
+import torch.distributed.nn  # before there is a group for its default arguments to keep
 import torch.nn.functional as F
 
-batches, ranks, cross_entropy = [], set(), F.cross_entropy
+batches, ranks, groups, cross_entropy = [], set(), set(), F.cross_entropy
 
 
 def watched(logits, labels):
     batches.append(labels.tolist())
     ranks.add(torch.distributed.get_rank())
+    groups.add(torch.distributed.group.WORLD)
     return cross_entropy(logits, labels)
 
 
@@ -23,3 +26,10 @@ example = {"__name__": "__main__"}
 exec(Path(os.environ["EXAMPLE"]).read_text(), example)
 (rank,) = ranks
 torch.save({"batches": batches, "weights": list(example["model"].parameters())}, f"rank{rank}.pt")
+
+# Neither library frees the group, and torch's gloo threads may abort a process that exits while they live.
+example.clear()
+gc.collect()
+if torch.distributed.is_initialized():
+    torch.distributed.destroy_process_group()
+groups.clear()

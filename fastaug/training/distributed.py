@@ -1,5 +1,7 @@
 """The little that training and evaluation need from the other ranks. With one process, all of it is free."""
 
+import gc
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,8 +31,12 @@ def process_group() -> Iterator[None]:
         return
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    # The group must really be freed: a gloo thread that outlives the interpreter may abort the process.
+    # This module, if it were first imported later, would keep the group as a default argument.
+    importlib.import_module("torch.distributed.nn")
     dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
     yield
+    gc.collect()  # a DistributedDataParallel in a reference cycle would keep it too
     dist.destroy_process_group()  # not after an error, when it could wait for a rank that never comes
 
 

@@ -2,7 +2,9 @@
 
 import json
 import sys
+import weakref
 
+import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import fastaug as fa
@@ -11,6 +13,7 @@ from fastaug.training.distributed import process_group
 from tests.evaluation.problems import EPS, Linear, problem, truly_robust
 
 with process_group():
+    group = weakref.ref(torch.distributed.group.WORLD)
     for arguments in json.loads(sys.argv[1]):
         assert main(arguments) == 0
 
@@ -19,3 +22,4 @@ with process_group():
     result = fa.evaluate(DistributedDataParallel(Linear()), padded, measures=["worst_case"])
     assert result.scores["worst_case"].samples == 41
     assert (result.outcomes["strong"] == truly_robust(Linear(), images, labels, EPS)).all()
+assert group() is None, "its threads could abort the process as it exits"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import weakref
 from pathlib import Path
 
 import torch
@@ -52,4 +53,6 @@ def run(out, rank):
 
 if __name__ == "__main__":
     with process_group():
+        group = weakref.ref(torch.distributed.group.WORLD)
         run(Path(sys.argv[1]), int(os.environ["RANK"]))
+    assert group() is None, "its threads could abort the process as it exits"
