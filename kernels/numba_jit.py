@@ -7,6 +7,8 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from fastaug.kernels.ffcv_guard import guard_if_imported
 
@@ -31,9 +33,20 @@ def flat_buffer(length: int, dtype: Any) -> np.ndarray:
     return np.empty((1, length), dtype)[0]
 
 
-def entry(function: Callable[..., None]) -> Callable[..., None]:
+class _QuickCache(FunctionCache):
+    """Loads machine code without first importing Numba's compiler and SciPy, which takes 0.3 seconds."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)  # the allocator, which is all that the code needs
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def entry(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It releases the GIL, and its machine code is kept on disk."""
     # Numba's cache watches the function's own file, but not the files whose code it links in.
     # The name of a cache file comes from this name, so an update never meets stale machine code.
     function.__qualname__ += f"_{_FINGERPRINT}"
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled._cache = _QuickCache(function)
+    return compiled

@@ -4,10 +4,7 @@ import os
 import shutil
 import tempfile
 from dataclasses import dataclass
-from http.client import HTTPException
 from pathlib import Path
-
-from filelock import FileLock
 
 
 @dataclass(frozen=True)
@@ -46,6 +43,9 @@ def fetch(name: str) -> Path:
     folder, archive = cache / download.folder, cache / download.url.rpartition("/")[2]
     if folder.is_dir():
         return folder
+    from http.client import HTTPException
+
+    from filelock import FileLock
     from torchvision.datasets import utils
 
     cache.mkdir(parents=True, exist_ok=True)

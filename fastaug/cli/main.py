@@ -1,86 +1,43 @@
-"""The `fastaug` command."""
+"""The `fastaug` command. It imports nothing heavy until it knows which subcommand is wanted."""
 
-import logging
-import signal
+import argparse
+import importlib
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
-from typing import Any
-
-import torch
-import tyro
+from collections.abc import Sequence
 
 from fastaug import __version__
-from fastaug.augment.seeding import rank_and_world_size
-from fastaug.cli.doctor import Doctor
-from fastaug.cli.eval import Eval
-from fastaug.cli.pack import Pack
-from fastaug.cli.preview import Preview
-from fastaug.cli.report import Report
-from fastaug.cli.study import Study
-from fastaug.cli.train import Train
-from fastaug.training.distributed import is_main, process_group
-from fastaug.training.stopping import Stopped
 
-COMMANDS: dict[str, Any] = {
-    "train": Train,
-    "eval": Eval,
-    "report": Report,
-    "study": Study,
-    "pack": Pack,
-    "preview": Preview,
-    "doctor": Doctor,
+# The command `name` is the dataclass `Name` in fastaug/cli/name.py.
+COMMANDS = {
+    "train": "Train a classifier.",
+    "eval": "Measure the accuracy and robustness of runs.",
+    "report": "Compare runs on one HTML page.",
+    "study": "Train and evaluate every run of a recipe, and write the report.",
+    "pack": "Write a data set as .beton files.",
+    "preview": "Save a labelled grid of augmented and adversarial views.",
+    "doctor": "Check the installation, the card and the data.",
 }
-_ON_EVERY_RANK = (Train, Eval, Study)
-_ENDED_BY_SIGNAL = 128
+_ON_EVERY_RANK = ("train", "eval", "study")
 
 
-@contextmanager
-def _printing_once() -> Iterator[None]:
-    """The first rank logs to stderr and prints; the others do neither."""
-    logger = logging.getLogger("fastaug")
-    level, handler = logger.level, logging.StreamHandler() if is_main() else logging.NullHandler()
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        with redirect_stdout(sys.stdout if is_main() else None):
-            yield
-    finally:
-        logger.removeHandler(handler)
-        logger.setLevel(level)
-
-
-def _complain(message: str) -> None:
-    """From any rank, since an error may be its own."""
-    rank = "" if is_main() else f" (rank {rank_and_world_size()[0]})"
-    print(f"fastaug{rank}: {message}", file=sys.stderr)
+def _chosen(first: str) -> str:
+    """The command that the first argument names. For anything else this prints and exits."""
+    parser = argparse.ArgumentParser(
+        prog="fastaug",
+        description="Robust image training at the hardware's limit.",
+        epilog="fastaug COMMAND --help lists a command's options.",
+    )
+    parser.add_argument("--version", action="version", version=f"fastaug {__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    return parser.parse_args([first]).command
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    if arguments == ["--version"]:
-        print(f"fastaug {__version__}")
-        return 0
-    command = tyro.extras.subcommand_cli_from_dict(
-        COMMANDS,
-        prog="fastaug",
-        description="Robust image training at the hardware's limit.",
-        args=arguments or ["--help"],
-        config=(tyro.conf.DisallowNone,),
-    )
-    try:
-        with process_group(), _printing_once():
-            takes_part = is_main() or isinstance(command, _ON_EVERY_RANK)
-            return (command.run() or 0) if takes_part else 0
-    except (ValueError, TypeError, OSError, ImportError) as error:
-        _complain(f"error: {error}")
-    except torch.OutOfMemoryError:
-        _complain("error: the GPU is out of memory; try a smaller --batch-size")
-    except Stopped as stop:
-        if is_main():
-            _complain(str(stop))
-        return _ENDED_BY_SIGNAL + stop.signal_number
-    except KeyboardInterrupt:
-        _complain("interrupted")
-        return _ENDED_BY_SIGNAL + signal.SIGINT
-    return 1
+    first, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    name = _chosen(first)
+    from fastaug.cli.running import run
+
+    kind = getattr(importlib.import_module(f"fastaug.cli.{name}"), name.capitalize())
+    return run(kind, name, rest, name in _ON_EVERY_RANK)

@@ -14,7 +14,7 @@ from tests.pipelines.samples import augmentation, order
 def context():
     """Fresh processes that share one import of torch."""
     forking = multiprocessing.get_context("forkserver")
-    forking.set_forkserver_preload(["fastaug"])
+    forking.set_forkserver_preload(["fastaug.pipelines"])
     return forking
 
 
