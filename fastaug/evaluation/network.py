@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fastaug.training.attacks import checked_logits
+from fastaug.training.folding import folded
 from fastaug.training.frozen import frozen
 from fastaug.training.precision import autocast
 
@@ -78,7 +79,7 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[Network]:
         for parameter in model.parameters():  # AutoAttack calls backward(), which would add to their .grad
             restore.callback(parameter.requires_grad_, parameter.requires_grad)
             parameter.requires_grad_(False)
-        yield Network(model)
+        yield Network(restore.enter_context(folded(model)))
 
 
 @contextmanager

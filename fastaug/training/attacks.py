@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from fastaug.augment import checks
 from fastaug.augment.seeding import Seeded
 from fastaug.kernels.draws import Draws
-from fastaug.training.frozen import frozen
+from fastaug.training.folding import folded
 from fastaug.training.losses import widened
 
 _KL_START_NOISE = 0.001
@@ -90,7 +90,7 @@ class PGD(Seeded):
             if images.shape[0] == 0:
                 return widened(images).clone()
             draws = self._draws(draws, images.shape[0], images.device).child("PGD")
-            with torch.inference_mode(False), torch.no_grad(), frozen(model) as network:
+            with torch.inference_mode(False), torch.no_grad(), folded(model) as network:
                 return self._search(network, images, labels, draws, check_values)
 
     def _start(self, clean: Tensor, draws: Draws) -> Tensor:

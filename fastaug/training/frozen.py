@@ -9,7 +9,7 @@ from torch import nn
 from fastaug.training.distributed import without_ddp
 
 
-def _is_compiled(module: nn.Module) -> bool:
+def is_compiled(module: nn.Module) -> bool:
     return hasattr(module, "_orig_mod") or module._compiled_call_impl is not None
 
 
@@ -23,7 +23,7 @@ def frozen(model: nn.Module) -> Iterator[nn.Module]:
     training = [module for module in modules if module.training]
     # A compiled backward pass computes every weight's gradient, asked for or not. An eager one does not,
     # and autocast keeps the casts only of weights that require a gradient.
-    held = [p for p in model.parameters() if p.requires_grad] if any(map(_is_compiled, modules)) else []
+    held = [p for p in model.parameters() if p.requires_grad] if any(map(is_compiled, modules)) else []
     try:
         for module in training:
             module.training = False  # not eval(), whose overrides may do more than train() undoes

@@ -1,0 +1,73 @@
+"""Convolutions on an x86 CPU whose constant weights are laid out for oneDNN once, and not at every pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_OPS = torch.ops.mkldnn
+# oneDNN fills its registers along a row. Rows this short leave them idle, so the batch serves as the row.
+_SHORT_ROW = 4
+
+
+def serves(x: Tensor) -> bool:
+    """The result is channels-last, so the input must be."""
+    return (
+        x.is_cpu
+        and x.is_contiguous(memory_format=torch.channels_last)
+        and x.numel() > 0
+        and torch.backends.mkldnn.enabled
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and (x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and _OPS._is_mkldnn_bf16_supported()))
+    )
+
+
+class PackedConvolution:
+    """`layer` with this weight and bias, and perhaps a ReLU. Only its input gets a gradient."""
+
+    def __init__(self, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None, relu: bool) -> None:
+        self._layer, self._weight, self._bias, self.relu = layer, weight, bias, relu
+        self._packed: dict[tuple[bool, bool], Tensor] = {}
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _Differentiable.apply(x, self)
+
+    def convolve(self, x: Tensor, shape: torch.Size, *, backward: bool) -> Tensor:
+        """Of an input of this `shape`, or backward, of the gradient of its result."""
+        layer: Any = self._layer
+        weight, padding, stride, dilation = self._weight, layer.padding, layer.stride, layer.dilation
+        across = shape[3] <= _SHORT_ROW * stride[1] and shape[0] > 2 * _SHORT_ROW
+        if across:  # one volume, whose third side is the batch
+            x, weight = x.permute(1, 2, 3, 0)[None], weight[..., None]
+            x = x.contiguous(memory_format=torch.channels_last_3d)
+            padding, stride, dilation = (*padding, 0), (*stride, 1), (*dilation, 1)
+        if backward:
+            spans = [dilation[i] * (layer.kernel_size[i] - 1) + 1 for i in range(2)]
+            unread = [(shape[2 + i] + 2 * padding[i] - spans[i]) % stride[i] for i in range(2)] + [0] * across
+            geometry: tuple[Any, ...] = padding, unread, stride, dilation, layer.groups
+            pack, run = _OPS._reorder_convolution_transpose_weight, _OPS._convolution_transpose_pointwise
+            bias, then = None, "none"
+        else:
+            geometry = padding, stride, dilation, layer.groups
+            pack, run = _OPS._reorder_convolution_weight, _OPS._convolution_pointwise
+            bias, then = self._bias, "relu" if self.relu else "none"
+        if (backward, across) not in self._packed:
+            self._packed[backward, across] = pack(weight, *geometry, x.shape)
+        y = run(x, self._packed[backward, across], bias, *geometry, then, [], "")
+        # A copy even where the layout fits: autograd forbids changing a view that a Function returns.
+        return y[0].permute(3, 0, 1, 2).clone(memory_format=torch.channels_last) if across else y
+
+
+class _Differentiable(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, convolution: PackedConvolution) -> Tensor:
+        y = convolution.convolve(x, x.shape, backward=False)
+        context.convolution, context.shape = convolution, x.shape
+        context.save_for_backward(y if convolution.relu else None)
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        (y,) = context.saved_tensors
+        gradient = gradient if y is None else torch.ops.aten.threshold_backward(gradient, y, 0)
+        return context.convolution.convolve(gradient, context.shape, backward=True), None
