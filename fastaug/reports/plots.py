@@ -54,7 +54,7 @@ def dash(entry: Entry) -> Dash:
     return _DASHES[(entry.number - 1) // len(_COLOURS) % len(_DASHES)]
 
 
-def _fitting(text: str) -> str:
+def fitting(text: str) -> str:
     text, half = printable(text), _LONGEST_TEXT // 2
     return text if len(text) <= _LONGEST_TEXT else f"{text[:half]}…{text[1 - half :]}"
 
@@ -125,7 +125,7 @@ def _draw_scores(axes: Axes, scores: Scores) -> None:
 
 
 @contextmanager
-def _styled() -> Iterator[None]:
+def styled() -> Iterator[None]:
     """Whatever the user's matplotlibrc says, which could send names through TeX."""
     with style.context(["default", _STYLE]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -137,13 +137,13 @@ def svg(panels: Sequence[Panel], key: Sequence[Entry] = ()) -> str:
     columns = 2 if len(panels) == 4 else min(len(panels), 3)
     key_height = _KEY_LINE * (math.ceil(len(key) / columns) + 1) if key else 0
     width, height = columns * _WIDTH, math.ceil(len(panels) / columns) * _HEIGHT + key_height
-    with _styled():
+    with styled():
         figure = Figure((width, height))
         for index, panel in enumerate(panels):
             row, column = divmod(index, columns)
             corner = (column * _WIDTH, height - (row + 1) * _HEIGHT, 0, 0)
             axes = figure.add_axes(tuple(np.add(_AXES, corner) / (width, height, width, height)))
-            axes.set(title=_fitting(panel.title), xlabel=_fitting(panel.x_label), ylabel=panel.y_label)
+            axes.set(title=fitting(panel.title), xlabel=fitting(panel.x_label), ylabel=panel.y_label)
             axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
             if panel.scores:
                 _draw_scores(axes, panel.scores)
@@ -151,7 +151,7 @@ def svg(panels: Sequence[Panel], key: Sequence[Entry] = ()) -> str:
                 (_draw_points if panel.points else _draw_curves)(axes, panel)
         if key:
             lines = [Line2D([], [], color=colour(entry), linestyle=dash(entry)) for entry in key]
-            labels = [_fitting(entry.heading) for entry in key]
+            labels = [fitting(entry.heading) for entry in key]
             figure.legend(lines, labels, loc="lower center", ncols=columns, frameon=False, fontsize=8)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

@@ -76,6 +76,9 @@ class TrainStep:
         self._lr.fill_(lr)
         return self._updater(*self._preparers[self._method.phase](images, labels, ids))[0]
 
+    def draws(self, ids: Tensor) -> Draws:
+        return Draws(self._seed, ids)
+
     def state(self) -> dict[str, Tensor]:
         """The live tensors that a checkpoint needs. Restore them in place, where the graphs look."""
         return prefixed("model", self._model.state_dict()) | prefixed("momentum", self._velocities)
@@ -85,7 +88,7 @@ class TrainStep:
 
     def _prepare(self, images: Tensor, labels: Tensor, ids: Tensor) -> Tensors:
         with autocast(self._device, self._precision):
-            return self._method.prepare(self._network, images, labels, Draws(self._seed, ids))
+            return self._method.prepare(self._network, images, labels, self.draws(ids))
 
     def _update(self, inputs: Tensor, targets: Tensor) -> Tensors:
         self._optimizer.zero_grad()

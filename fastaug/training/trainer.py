@@ -4,8 +4,8 @@ import logging
 import math
 import signal
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from itertools import takewhile
 from pathlib import Path
@@ -14,20 +14,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastaug.augment.seeding import rank_and_world_size
 from fastaug.kernels.draws import derive_seed
 from fastaug.pipelines.settings import resolve_device
 from fastaug.training import tensorboard
 from fastaug.training.config import EXECUTION, TrainConfig
 from fastaug.training.distributed import barrier, on_any_rank, process_group, summed, world_size
 from fastaug.training.frozen import frozen
+from fastaug.training.learner import training_on
 from fastaug.training.meter import Meter, Tally
 from fastaug.training.precision import autocast
 from fastaug.training.progress import progress, time_left
 from fastaug.training.resolving import identity, resolve
 from fastaug.training.runs import Run
-from fastaug.training.schedules import SCHEDULES
-from fastaug.training.setup import Setup, seed_torch
+from fastaug.training.setup import Setup
 from fastaug.training.stopping import Stopped, stop_requests
 from fastaug.training.tasks import METHODS
 
@@ -44,7 +43,7 @@ def train(config: TrainConfig) -> Path:
         run = Run(settings.out or f"runs/{settings.method}-{settings.model.split(':')[-1]}-{digest:06x}")
         run.check_free_for(defining)  # before the data, which may be slow to load
         settings.out, settings.device = run.folder, resolve_device(settings.device)
-        with _using(settings.device):
+        with training_on(settings.device):
             setup = Setup(settings)
             with run.writing(defining | setup.data_facts, setup.execution), stop_requests() as stop_signal:
                 setup.announce()
@@ -57,17 +56,6 @@ def train(config: TrainConfig) -> Path:
                 TrainConfig(**{**{name: getattr(config, name) for name in EXECUTION}, **sequel(settings)})
             )
     return run.folder
-
-
-@contextmanager
-def _using(device: torch.device) -> Iterator[None]:
-    gpus = [device.index] if device.type == "cuda" else []
-    with (
-        torch.cuda.device(gpus[0] if gpus else -1),
-        torch.random.fork_rng(gpus),
-        torch.backends.cudnn.flags(enabled=True, benchmark=True),
-    ):
-        yield
 
 
 class _Trainer:
@@ -119,12 +107,8 @@ class _Trainer:
         meter.read()
 
     def _take_step(self, images: Tensor, labels: Tensor, ids: Tensor) -> dict[str, Tensor]:
-        setup, settings, number = self._setup, self._setup.settings, self._steps_done
-        seed_torch(derive_seed(settings.seed, rank_and_world_size()[0], number), setup.device)
-        setup.method.progress = done = number / setup.total_steps
-        loss = setup.step(images, labels, ids, settings.lr * SCHEDULES[settings.schedule](done))
-        if setup.average:
-            setup.average.update(number)
+        setup = self._setup
+        loss = setup.take_step(images, labels, ids, self._steps_done)
         if len(setup.loader) - self._tally.steps <= _SCORED_STEPS:
             for name, scores in setup.method.scores().items():
                 self._scores[name].append(scores.clone())
