@@ -96,9 +96,10 @@ def run_mix(
     n, at, which, pixel = locate(height * width, CHANNELS, INTERLEAVED)
     y, x, share = pixel // width, pixel % width, tl.load(mask + pixel)
     plane = which.to(tl.int64) * channel_stride
-    own = read(images + n * image_stride + plane, y, x, row_stride, column_stride)
+    # Where the mask is 0 or 1, only one of the two images is read.
+    own = read(images + n * image_stride + plane, y, x, row_stride, column_stride, share != 0)
     planes = image_at(images, partners, n, image_stride) + plane
-    other = read(planes, y, x, row_stride, column_stride)
+    other = read(planes, y, x, row_stride, column_stride, share != 1)
     if patch is not None:
         rows, columns = tl.load(patch + 2).to(tl.int32), tl.load(patch + 3).to(tl.int32)
         if ((rows < height) | (columns < width)) & (tl.min(share, 0) < 1):  # most tiles miss a small patch

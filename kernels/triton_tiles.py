@@ -35,8 +35,12 @@ def image_at(images: tensor, index: tensor, n: tensor, image_stride: tensor) -> 
 
 
 @triton.jit
-def read(planes: tensor, y: tensor, x: tensor, row_stride: tensor, column_stride: tensor) -> tensor:
-    return tl.load(planes + y.to(tl.int64) * row_stride + x.to(tl.int64) * column_stride).to(tl.float32)
+def read(
+    planes: tensor, y: tensor, x: tensor, row_stride: tensor, column_stride: tensor, wanted: tensor = True
+) -> tensor:
+    """Values that are not `wanted` come as 0."""
+    addresses = planes + y.to(tl.int64) * row_stride + x.to(tl.int64) * column_stride
+    return tl.load(addresses, wanted, 0.0).to(tl.float32)
 
 
 @triton.jit

@@ -49,3 +49,15 @@ def test_a_hard_mask_copies_floats_of_any_range_exactly(runner):
     images = torch.randn(3, 3, 6, 7, generator=torch.Generator().manual_seed(0))
     plan = MixPlan(torch.tensor([2, 0, 1]), (images[0, 0] > 0).float())
     assert torch.equal(runner.mix(plan, images), torch.where(plan.mask > 0, images, images[plan.partner]))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
+@pytest.mark.parametrize("patch", [None, torch.tensor([2, 3, 9, 20])], ids=["whole", "patch"])
+def test_masks_with_runs_of_every_length(runner, dtype, patch):
+    lengths = torch.tensor([1, 32, 2, 31, 33, 64, 1, 1, 97, 38])
+    mask = torch.tensor([0, 1, 0.25]).repeat(4)[:10].repeat_interleave(lengths).view(12, 25)
+    if patch is not None:
+        mask = mask.round().maximum(patched(2, (12, 25), patch.tolist()).mask)
+    images, plan = in_dtype(noise(2, 3, 12, 25), dtype), MixPlan(torch.tensor([1, 0]), mask, patch)
+    for layout in (torch.contiguous_format, torch.channels_last):
+        assert_close(runner.mix(plan, images.contiguous(memory_format=layout)), mix_formula(plan, images))
