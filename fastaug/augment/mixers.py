@@ -4,25 +4,29 @@ One mask serves the whole batch. The label's weight is that mask's mean, so it a
 of the pixels.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fastaug.augment import checks
+from fastaug.augment.masks import draw_mask
 from fastaug.augment.seeding import Seeded
 from fastaug.kernels import backends
-from fastaug.kernels.constants import constant
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import MixPlan, Size
+from fastaug.kernels.mix_recipe import Recipe, Shape
+from fastaug.kernels.plan import MixPlan
 
-Shape = tuple[Tensor, Tensor | None]  # a `MixPlan`'s mask and patch
 
-
-class Mixer(Seeded, ABC):
+class Mixer(Seeded):
     """Takes a batch or several views of it, and class ids or soft labels. Mixes a share `p` of batches."""
+
+    shapes: range
+    alpha = 1.0
+    scale = (0.1, 0.8)
+    decay_power = 3.0
 
     def __init__(self, num_classes: int, p: float, seed: int | None, backend: str | None) -> None:
         super().__init__(seed)
@@ -30,19 +34,14 @@ class Mixer(Seeded, ABC):
         self.p = checks.number("p", p, 0, 1)
         self.backend = backends.check_backend(backend)
 
-    @abstractmethod
-    def _shape(self, draws: Draws, size: Size) -> Shape:
-        """Draw the batch's mask and patch from a single row of draws."""
+    def recipe(self) -> Recipe:
+        return Recipe(self.shapes, self.alpha, self.scale, self.decay_power, self.p)
 
     def plan(self, images: Tensor, draws: Draws | None = None) -> MixPlan:
         """Draw the plan for a non-empty (N, C, H, W) batch, reading no pixel."""
         count, _, height, width = images.shape
         draws = self._draws(draws, count, images.device).child(type(self).__name__)
-        shared = draws.shared()
-        mask, patch = self._shape(shared, (height, width))
-        if self.p < 1:
-            mask = torch.where(shared.child("apply").uniform(1) < self.p, mask, 1)
-        return MixPlan(draws.permutation(), mask, patch)
+        return MixPlan(draws.permutation(), *draw_mask(self.recipe(), draws, (height, width)))
 
     @overload
     def forward(
@@ -70,8 +69,20 @@ class Mixer(Seeded, ABC):
 
     def targets(self, labels: Tensor, plan: MixPlan, device: torch.device) -> Tensor:
         """The (N, classes) float32 targets, on `device`, of a batch that is mixed by `plan`."""
-        own = self._unmixed(labels, plan.partner.shape[0], device)
+        count = plan.partner.shape[0]
+        if device.type == "cpu" and isinstance(labels, Tensor) and labels.ndim == 1 and labels.is_cpu:
+            return self._targets_on_cpu(checks.class_ids(labels, count), plan)
+        own = self._unmixed(labels, count, device)
         return torch.lerp(own.index_select(0, plan.partner.to(device)), own, plan.mask.mean().to(device))
+
+    def _targets_on_cpu(self, labels: Tensor, plan: MixPlan) -> Tensor:
+        from fastaug.kernels.numba_mix_draws import fill_targets
+
+        targets = np.zeros((labels.shape[0], self.num_classes), np.float32)
+        ids, mask = np.ascontiguousarray(labels.numpy()), plan.mask.numpy().ravel()
+        if not fill_targets(ids, plan.partner.numpy(), mask, targets):
+            checks.class_range(labels, self.num_classes)
+        return torch.from_numpy(targets)
 
     def _unmixed(self, labels: Tensor, count: int, device: torch.device) -> Tensor:
         shape = (count, self.num_classes)
@@ -100,23 +111,14 @@ def _views(views: list) -> list[Tensor]:
     return views
 
 
-def _own_share(draws: Draws, alpha: float) -> Tensor:
-    return draws.child("share").dirichlet(alpha, 2)[0, 0]
-
-
-def _sides(draws: Draws, size: Size) -> Tensor:
-    return constant(draws.ids.device, torch.tensor, size)
-
-
-def _outside(start: Tensor, stop: Tensor, size: Size) -> Tensor:
-    """A mask of ones, with zeros from corner `start` up to corner `stop`."""
-    at = torch.arange(max(size), device=start.device)
-    inside = (at >= start[:, None]) & (at < stop[:, None])
-    return (~(inside[0, : size[0], None] & inside[1, : size[1]])).float()
+def _only(shape: Shape) -> range:
+    return range(shape, shape + 1)
 
 
 class Mixup(Mixer):
     """Blend whole images with a weight from Beta(alpha, alpha) (Zhang et al., 2018)."""
+
+    shapes = _only(Shape.BLEND)
 
     def __init__(
         self,
@@ -130,22 +132,17 @@ class Mixup(Mixer):
         super().__init__(num_classes, p, seed, backend)
         self.alpha = checks.positive("alpha", alpha)
 
-    def _shape(self, draws: Draws, size: Size) -> Shape:
-        return _own_share(draws, self.alpha).expand(size), None
-
 
 class CutMix(Mixup):
     """Paste a box from the same place in the partner; the borders clip it (Yun et al., 2019)."""
 
-    def _shape(self, draws: Draws, size: Size) -> Shape:
-        sides = _sides(draws, size)
-        half = (sides * (1 - _own_share(draws, self.alpha)).sqrt()).long() // 2
-        centre = (sides * draws.uniform(2)[0]).long()
-        return _outside(centre - half, centre + half, size), None
+    shapes = _only(Shape.BOX)
 
 
 class ResizeMix(Mixer):
     """Paste the whole partner, its sides shrunk by a factor from the range `scale` (Qin et al., 2020)."""
+
+    shapes = _only(Shape.PATCH)
 
     def __init__(
         self,
@@ -159,21 +156,11 @@ class ResizeMix(Mixer):
         super().__init__(num_classes, p, seed, backend)
         self.scale = checks.interval("scale", scale, 0, 1)
 
-    def _shape(self, draws: Draws, size: Size) -> Shape:
-        sides, uniform = _sides(draws, size), draws.uniform(3)[0]
-        low, high = self.scale
-        shrunk = (sides * (low + (high - low) * uniform[0])).long().clamp_min(1)
-        corner = ((sides - shrunk + 1) * uniform[1:]).long()
-        return _outside(corner, corner + shrunk, size), torch.cat([corner, shrunk])
-
-
-def _amplitudes(size: Size, decay_power: float) -> Tensor:
-    frequency = torch.hypot(torch.fft.fftfreq(size[0])[:, None], torch.fft.rfftfreq(size[1]))
-    return (frequency * max(size)).clamp_min(1).pow(-decay_power).float()[..., None]
-
 
 class FMix(Mixup):
     """Mask with the highest values of smooth random noise (Harris et al., 2020)."""
+
+    shapes = _only(Shape.NOISE)
 
     def __init__(
         self,
@@ -188,48 +175,13 @@ class FMix(Mixup):
         super().__init__(num_classes, alpha, p=p, seed=seed, backend=backend)
         self.decay_power = checks.number("decay_power", decay_power, low=0)
 
-    def _shape(self, draws: Draws, size: Size) -> Shape:
-        amplitudes = constant(draws.ids.device, _amplitudes, size, self.decay_power)
-        noise = draws.child("noise").normal(2 * amplitudes.numel()).view(size[0], -1, 2)
-        # Two transforms, because a joint one is undefined for a spectrum that is not Hermitian.
-        columns = torch.view_as_real(torch.fft.ifft(torch.view_as_complex(noise * amplitudes), dim=0))
-        columns[:, 0, 1].zero_()
-        if size[1] % 2 == 0:
-            columns[:, -1, 1].zero_()
-        field = torch.fft.irfft(torch.view_as_complex(columns), size[1], dim=1).flatten()
-        pixels = field.shape[0]
-        kept = (_own_share(draws, self.alpha) * pixels + draws.uniform(1)[0].round()).floor()
-        highest = (torch.arange(pixels, device=field.device) < kept).float()
-        return torch.empty_like(highest).scatter_(0, field.argsort(descending=True), highest).view(size), None
 
-
-class RMix(Mixer):
+class RMix(Mixup):
     """AugRmixAT's mixer: Mixup, CutMix, ResizeMix or FMix, with equal odds for each batch."""
 
-    def __init__(
-        self,
-        num_classes: int,
-        alpha: float = 1.0,
-        *,
-        p: float = 1.0,
-        seed: int | None = None,
-        backend: str | None = None,
-    ) -> None:
-        super().__init__(num_classes, p, seed, backend)
-        self.mixers = (
-            Mixup(num_classes, alpha),
-            CutMix(num_classes, alpha),
-            ResizeMix(num_classes),
-            FMix(num_classes, alpha),
-        )
+    shapes = range(len(Shape))
 
-    def _shape(self, draws: Draws, size: Size) -> Shape:
-        chosen = (draws.child("mixer").uniform(1)[0] * len(self.mixers)).long()
-        if chosen.is_cpu:
-            return self.mixers[int(chosen)]._shape(draws, size)
-        # Reading the choice would stall the host, so all four are drawn and the device picks.
-        whole = constant(chosen.device, torch.tensor, (0, 0, *size))
-        shapes = [mixer._shape(draws, size) for mixer in self.mixers]
-        masks = torch.stack([mask for mask, _ in shapes])
-        patches = torch.stack([whole if patch is None else patch for _, patch in shapes])
-        return masks.index_select(0, chosen)[0], patches.index_select(0, chosen)[0]
+    @property
+    def mixers(self) -> tuple[Mixer, ...]:
+        classes, alpha = self.num_classes, self.alpha
+        return Mixup(classes, alpha), CutMix(classes, alpha), ResizeMix(classes), FMix(classes, alpha)

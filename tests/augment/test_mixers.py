@@ -4,7 +4,9 @@ import torch.nn.functional as F
 from scipy import stats
 
 import fastaug as fa
-from fastaug.kernels.draws import Draws
+from fastaug.augment import masks
+from fastaug.kernels.draws import Draws, derive_seed
+from fastaug.kernels.mix_recipe import seeds_for
 from tests.kernels.samples import noise
 
 
@@ -129,3 +131,32 @@ def test_rmix_picks_each_mixer_equally_often(device):
         shrinks = plan.patch is not None and plan.patch[2] < 32
         counts[0 if not hole.any() else 1 if shrinks else 2 if is_box else 3] += 1
     assert stats.chisquare(counts).pvalue > 0.001
+
+
+@pytest.mark.parametrize("implementation", [masks.in_torch, masks.in_triton])
+@pytest.mark.parametrize(
+    "mix",
+    [fa.Mixup(2, 0.3), fa.CutMix(2), fa.ResizeMix(2, (0.3, 1)), fa.FMix(2, 2, 1.5), fa.RMix(2, p=0.8)],
+    ids=lambda mix: type(mix).__name__,
+)
+def test_every_device_draws_the_same_mask(mix, implementation, device):
+    if implementation is masks.in_triton and device.type == "cpu" and torch.cuda.is_available():
+        pytest.skip("Triton's interpreter is off where there is a GPU")
+    sizes = [(33, 47), (8, 6), (1, 1), (1, 4), (5, 1)]
+    for sample, size in enumerate(sizes + [(12, 16)] * 10 * (len(mix.shapes) > 1)):
+        seed, ids = derive_seed(sample), torch.tensor([sample << 40])
+        expected, expected_patch = masks.draw_mask(mix.recipe(), Draws(seed, ids), size)
+        mask, patch = implementation(mix.recipe(), seeds_for(seed), ids.to(device), size)
+        torch.testing.assert_close(mask.cpu(), expected, rtol=0, atol=1e-6)
+        if expected_patch is not None:
+            assert patch.tolist() == expected_patch.tolist()
+        elif patch is not None and expected.min() < 1:
+            assert patch.tolist() == [0, 0, *size]
+
+
+@pytest.mark.parametrize("labels", [[0, 3], [-1, 0]], ids=str)
+def test_a_label_out_of_range_is_refused_in_any_batch(mixer, labels):
+    mix, images = mixer(3), noise(2, 3, 4, 4)
+    mix(images, torch.tensor([0, 2]))
+    with pytest.raises(ValueError, match="labels must be in the range 0 to 2"):
+        mix(images, torch.tensor(labels))

@@ -18,8 +18,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import fastaug as fa
+from fastaug.augment import masks
 from fastaug.kernels import backends, triton_backend, triton_draws
 from fastaug.kernels.draws import derive_seed
+from fastaug.kernels.mix_recipe import seeds_for
 
 
 def intercept_launches(capability):
@@ -58,7 +60,11 @@ def call_everything(count, size, first):
         backends.execute(transform.plans(images), images, backend="triton", **options)
     for mixer, images in [(fa.ResizeMix(2), color.bfloat16()), (fa.Mixup(2), grey.byte())]:
         backends.mix(mixer.plan(images), images, backend="triton")
+    for mixer in (fa.CutMix(2), fa.RMix(2)):
+        masks.in_triton(mixer.recipe(), seeds_for(first), index[:1], size)
     triton_draws.uniform(derive_seed(first), index, size[0])
+    triton_draws.flat_dirichlet(derive_seed(first), index, size[0])
+    triton_draws.hashes(derive_seed(first), index)
 
 
 def describe(kernel):

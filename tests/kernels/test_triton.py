@@ -10,11 +10,13 @@ import pytest
 import torch
 
 import fastaug as fa
-from fastaug.kernels import backends
+from fastaug.kernels import backends, triton_draws
+from fastaug.kernels.draws import Draws, derive_seed
 from tests.kernels.runners import Runner
 from tests.kernels.samples import noise
 
-KERNELS = {"run_chains", "finish", "run_frame", "run_mix", "fill_uniform"}
+KERNELS = {"run_chains", "finish", "run_frame", "run_mix", "fill_mask"}
+KERNELS |= {"fill_uniform", "fill_dirichlet", "fill_hashes"}
 
 
 def without_interpreter(*arguments):
@@ -36,7 +38,17 @@ def test_kernels_compile_once_and_without_spills(capability):
         assert (kernel["target"], kernel["stack"], kernel["local"]) == (capability, 0, 0), kernel
         # Fused and approximate arithmetic would move pixels, and `nc` loads could miss what a step wrote.
         parts = {part for instruction in kernel["instructions"] for part in instruction.split(".")}
-        assert not parts & {"fma", "approx", "full", "nc"}, kernel
+        inside_a_logarithm = {"fma"} if kernel["name"] == "fill_dirichlet" else set()
+        assert parts & {"fma", "approx", "full", "nc"} <= inside_a_logarithm, kernel
+
+
+def test_one_launch_draws_equal_those_of_the_cpu():
+    draws = Draws(derive_seed("any"), torch.arange(-3, 400) << 50)
+    ids = draws.ids.to("cuda" if torch.cuda.is_available() else "cpu")
+    rows = triton_draws.flat_dirichlet(draws.seed, ids, 3)
+    torch.testing.assert_close(rows.cpu(), draws.dirichlet(1, 3), rtol=1e-6, atol=0)
+    order = triton_draws.hashes(derive_seed(draws.seed, "permutation"), ids).argsort(stable=True)
+    assert torch.equal(order.cpu(), draws.permutation())
 
 
 def test_cpu_tensors_get_a_clear_error():
