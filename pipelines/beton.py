@@ -5,7 +5,6 @@ to, and a table of the payloads' lengths.
 """
 
 import json
-import mmap
 import os
 from pathlib import Path
 from typing import cast
@@ -71,12 +70,13 @@ class _RawImages:
         self._source = source
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        source, length = self._source, int(self._source.lengths[0])
+        source = self._source
+        images = np.empty((np.size(indices), source.lengths[0]), np.uint8)
         with naming(source.name), open(source.beton, "rb", buffering=0) as file:
-            source.check_unchanged(file.fileno())
-            # Mapped anew each time, so that what has been read does not count as this process's memory.
-            content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-        images = np.lib.stride_tricks.sliding_window_view(content, length)[source.pointers[indices]]
+            number = file.fileno()
+            for image, pointer in zip(images, np.ravel(source.pointers[indices]).tolist(), strict=True):
+                os.preadv(number, (image,), pointer)
+            source.check_unchanged(number)  # afterwards, so that it also rules out a short read
         return images.reshape(*np.shape(indices), *source.sizes[0], 3)[..., : source.channels]
 
 
@@ -88,7 +88,7 @@ class BetonSource(Source):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self.beton, self._identity = path.absolute(), _identity(path.stat())
-        self._file_size = self._identity[0]
+        self._path, self._file_size = str(self.beton), self._identity[0]
         with naming(self.name):
             header = self._read_header()
             descriptors = self._section(DESCRIPTOR, HEADER.itemsize, int(header["fields"]))
@@ -112,10 +112,12 @@ class BetonSource(Source):
     def _bytes(self, start: int, length: int) -> bytes:
         if start + length > self._file_size:
             raise ValueError(f"it is truncated: {self._file_size:,} bytes of at least {start + length:,}")
-        with open(self.beton, "rb", buffering=0) as file:
-            self.check_unchanged(file.fileno())
-            file.seek(start)
-            return file.read(length)
+        file = os.open(self._path, os.O_RDONLY)
+        try:
+            self.check_unchanged(file)
+            return os.pread(file, length, start)
+        finally:
+            os.close(file)
 
     def _section(self, dtype: np.dtype, start: int, count: int) -> np.ndarray:
         return np.frombuffer(self._bytes(start, count * dtype.itemsize), dtype, count)

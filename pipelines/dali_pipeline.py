@@ -28,6 +28,7 @@ from fastaug.pipelines.dali_files import Sample
 from fastaug.pipelines.order import Epoch, Request
 from fastaug.pipelines.pipeline import Batches, Job
 from fastaug.pipelines.reading import even_parts, run_ahead
+from fastaug.pipelines.stream import StreamPipeline
 
 
 @dataclass
@@ -108,10 +109,11 @@ class DaliPipeline:
 
     def feed(self, request: Request, samples: list[Sample]) -> Feed:
         """Draw a batch's plans."""
-        job, draws = self.job, request.host_draws
-        frame = job.frame(request.indices, np.array([sample.size for sample in samples], np.int64), draws)
+        job = self.job
+        frame = job.frame(request, np.array([sample.size for sample in samples], np.int64))
         feed = Feed(request, samples, frame and _tightened(frame), [], None)
         if self._transforms:
+            draws = request.host_draws
             blank = torch.empty((), device="cpu").expand(len(samples), job.source.channels, *job.size)
             plans = job.transform.plans(blank, draws) if isinstance(job.transform, Transform) else []
             feed.passes = backends.passes(plans, job.size, torch.uint8, job.dtype)
@@ -147,11 +149,11 @@ class DaliPipeline:
     def _results(self, epoch: Epoch) -> Generator[tuple[Feed, Any], None, None]:
         """Each feed with what the graph made of it, while DALI works on the next."""
         job = self.job
-        settings = (min(job.batch_size, len(job.samples)), job.threads, job.device)
+        settings = (min(epoch.batch_size, len(job.samples)), job.threads, job.device)
         with closing(self._feeds(epoch)) as feeds:
             queue = deque(islice(feeds, 1))
             while queue:
-                with self._shelf.lend(None, partial(Graph, self.define, queue[0], *settings)) as graph:
+                with self._shelf.lend(settings, partial(Graph, self.define, queue[0], *settings)) as graph:
                     for feed in queue:
                         graph.submit(feed)
                     while True:
@@ -189,12 +191,15 @@ class DaliPipeline:
 
     def batches(self, epoch: Epoch) -> Batches:
         job = self.job
+        if not (job.source.encoded or self._transforms or (job.framing is not None and self._frames)):
+            yield from StreamPipeline(job).batches(epoch)  # the graph would only copy the pixels
+            return
         with closing(self._results(epoch)) as results, closing(self._tensors(results)) as tensors:
             for feed, images in tensors:
                 labels, draws = job.labels(feed.request), feed.request.draws
                 if feed.mix is not None and isinstance(job.mixer, Mixer):
                     yield images.to(job.dtype), job.mixer.targets(labels, feed.mix, job.device)
-                elif self._transforms or (job.transform is None and job.dtype == torch.uint8):
+                elif self._transforms:
                     yield job.mix(images.to(job.dtype), labels, draws)
                 else:
                     yield job.finish(images, labels, draws)

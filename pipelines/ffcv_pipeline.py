@@ -142,8 +142,7 @@ class _Reader(EpochIterator):
                 if self.terminate_event.is_set():
                     return
                 indices = request.indices
-                draws = request.draws if self._job.framing is None else request.host_draws
-                frames = self._job.frame(indices, self._source.sizes[indices], draws)
+                frames = self._job.frame(request, self._source.sizes[indices])
                 self.run_pipeline(number, _Order(indices, frames, buffer.pixels[: len(indices)]), 0, None)
                 self.output_queue.put(None)
         except Exception as error:
@@ -175,7 +174,6 @@ class FfcvPipeline:
                 "make them with: fastaug pack --data SOURCE --out FOLDER"
             )
         self.job, self._source = job, job.source
-        self._load_size = job.batch_size * max(1, int(_PIXELS_PER_LOAD / (job.batch_size * job.most_pixels)))
         fields: dict[str, list[_Decoder] | None] = dict.fromkeys(job.source.fields)
         fields[job.source.fields[job.source.image_field]] = [_Decoder(job, job.source)]
         compiling = Compiler.is_enabled
@@ -184,7 +182,7 @@ class FfcvPipeline:
             with keeping_threads(), naming(job.source.name):
                 self._loader = ffcv.Loader(
                     str(job.source.beton),
-                    self._load_size,
+                    len(job.source),  # we cut an epoch into batches ourselves
                     num_workers=1,
                     os_cache=True,
                     seed=0,  # else it would draw one from NumPy's global generator
@@ -201,10 +199,17 @@ class FfcvPipeline:
         job, source = self.job, self._source
         with naming(source.name):
             source.check_unchanged(source.beton)
-        loads, side_stream = replace(epoch, batch_size=self._load_size), side_stream_for(job.device)
+        # A batch that is handed out as it was read must not share its memory with others.
+        per_load = (
+            1 if job.only_frames else max(1, int(_PIXELS_PER_LOAD / (epoch.batch_size * job.most_pixels)))
+        )
+        loads, side_stream = (
+            replace(epoch, batch_size=per_load * epoch.batch_size),
+            side_stream_for(job.device),
+        )
         # One buffer is being filled and one is in use, beside those in the queue.
         count = min(self._loader.batches_ahead + 2, len(loads))
-        ring = [Buffer(job, min(self._load_size, len(epoch.indices)), side_stream) for _ in range(count)]
+        ring = [Buffer(job, min(loads.batch_size, len(epoch.indices)), side_stream) for _ in range(count)]
         with closing(_Reader(self._loader, job, source, loads, ring)) as reader:
             framed = (images for load in reader.framed() for images in load.split(epoch.batch_size))
             for request, images in zip(epoch, framed, strict=True):

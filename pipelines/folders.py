@@ -54,10 +54,13 @@ class FileSource(Source):
         self.paths, self.labels, self.names = paths, np.array(labels, np.int64), names
 
     def read(self, index: int) -> bytes:
-        with open(self.paths[index], "rb", buffering=0) as file:
-            length = os.fstat(file.fileno()).st_size
+        file = os.open(self.paths[index], os.O_RDONLY)  # a file object would cost as much as a small JPEG
+        try:
+            length = os.fstat(file).st_size
             check_length(length, lambda: self.paths[index])
-            return file.read(length)
+            return os.read(file, length)
+        finally:
+            os.close(file)
 
     def describe(self, index: int) -> str:
         return self.paths[index]

@@ -38,13 +38,13 @@ def header(data: bytes) -> Header | None:
     return None
 
 
-def decode(data: bytes, found: Header, rows: int) -> np.ndarray | None:
+def decode(data: bytes, found: Header, rows: int, out: np.ndarray | None = None) -> np.ndarray | None:
     """At least the first `rows` rows as (H, W, 3) uint8, or None if the decoder refuses the file."""
     rows += _CHROMA_REACH
     if rows < found.height:  # told that the image ends there, the decoder passes over the rest
         at = found.height_at
         data = b"".join((data[:at], rows.to_bytes(2), memoryview(data)[at + 2 :]))
     try:
-        return simplejpeg.decode_jpeg(data, strict=False)
+        return simplejpeg.decode_jpeg(data, buffer=out, strict=False)
     except ValueError:
         return None

@@ -18,6 +18,7 @@ from fastaug.augment.transform import Transform
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.pipelines import choosing, settings
 from fastaug.pipelines.catalog import open_source
+from fastaug.pipelines.grouping import group_size, in_groups
 from fastaug.pipelines.order import Epoch, Sharding, balanced_subset
 from fastaug.pipelines.pipeline import BatchMixer, BatchTransform, Job, call_on_batch
 
@@ -95,11 +96,11 @@ class Loader:
         framed_size, source_pixels = settings.probe(self.source, samples, framing)
         if workers is None:
             workers = settings.default_workers(self.source, source_pixels)
-        self._job = Job(
-            self.source, samples, self.batch_size, framing, framed_size, source_pixels, transform, mixer,
+        self.job = Job(
+            self.source, samples, framing, framed_size, source_pixels, transform, mixer,
             self.device, dtype, threads=max(workers, 1), prefetch=prefetch if workers else 0,
         )  # fmt: skip
-        self.pipeline, self._pipeline = choosing.build(pipeline, self._job)
+        self.pipeline, self._pipeline = choosing.build(pipeline, self.job)
 
     @property
     def classes(self) -> list[str]:
@@ -108,20 +109,22 @@ class Loader:
     @cached_property
     def image_shape(self) -> tuple[int, ...]:
         """(C, H, W) of a yielded image."""
-        job = self._job
+        job = self.job
         blank = torch.zeros((1, self.source.channels, *job.size), dtype=job.dtype, device=self.device)
         if isinstance(job.transform, Transform):
             plans = job.transform.plans(blank, Draws(0, blank.new_zeros(1, dtype=torch.int64)))
             return (self.source.channels, *(plans[-1].size if plans else job.size))
         return tuple((blank if job.transform is None else call_on_batch(job.transform, blank)).shape[1:])
 
+    @cached_property
+    def _group_size(self) -> int:
+        return group_size(self.job, self.batch_size, lambda: self.image_shape)
+
     @property
     def dataset(self) -> Any:
         """For loops written for DataLoader, which ask for `len(loader.dataset)`."""
         dataset: Any = self.source if self.source.given is None else self.source.given
-        return (
-            dataset if self.num_samples == len(self.source) else Subset(dataset, self._job.samples.tolist())
-        )
+        return dataset if self.num_samples == len(self.source) else Subset(dataset, self.job.samples.tolist())
 
     @property
     def sampler(self) -> "Loader":
@@ -152,12 +155,12 @@ class Loader:
             self._agree_on_seed()
         number, position = self._next
         self._next = following = (number + 1, 0)
-        indices = sharding.indices(self._job.samples, self.seed, number, position)
+        indices = sharding.indices(self.job.samples, self.seed, number, position)
         if not len(indices):
             self._reached = following
             return
         epoch = Epoch(indices, self.batch_size, derive_seed(self.seed), number, self.device)
-        with closing(self._pipeline.batches(epoch)) as batches:
+        with closing(in_groups(self._pipeline, epoch, self._group_size)) as batches:
             for done, (request, (images, labels)) in enumerate(zip(epoch, batches, strict=True), 1):
                 position += self.batch_size * sharding.world_size
                 if self._next is following:  # and no later iteration or set_epoch has taken over

@@ -1,7 +1,7 @@
 """Which samples a rank sees, in which order, and with which draws."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -81,6 +81,9 @@ class Epoch:
 
     def __len__(self) -> int:
         return -(-len(self.indices) // self.batch_size)
+
+    def after(self, batches: int) -> "Epoch":
+        return replace(self, indices=self.indices[batches * self.batch_size :])
 
     def __iter__(self) -> Iterator[Request]:
         for start in range(0, len(self.indices), self.batch_size):

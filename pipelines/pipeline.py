@@ -28,7 +28,6 @@ class Job:
 
     source: Source
     samples: np.ndarray  # the sorted indices that an epoch may ask for
-    batch_size: int
     framing: Framing | None  # without it, every sample must already be of `size`
     size: Size
     source_pixels: float  # of a sample before framing, on average; an estimate
@@ -44,15 +43,22 @@ class Job:
         """Of a sample, before or after framing; what reading one costs."""
         return max(self.source_pixels, self.size[0] * self.size[1])
 
-    def frame(self, indices: np.ndarray, sizes: np.ndarray, draws: Draws) -> FramePlan | None:
+    @property
+    def only_frames(self) -> bool:
+        """Whether framed uint8 images are the result as they are, but for a mixer."""
+        return self.transform is None and self.dtype == torch.uint8
+
+    def frame(self, request: Request, sizes: np.ndarray) -> FramePlan | None:
         """The frames of samples with these (N, 2) upright sizes, or the error for one that does not fit."""
+        indices = request.indices
         if self.framing is None:
-            for at in np.flatnonzero((sizes != self.size).any(1))[:1]:
-                raise mixed_sizes(self.source, indices[at], tuple(sizes[at]), self.size)
+            if (odd := sizes != self.size).any():
+                at = odd.any(1).argmax()
+                raise MixedSizes.of(self.source, indices[at], tuple(sizes[at]), self.size)
             return None
-        plan = self.framing.plan(torch.from_numpy(sizes), draws)
+        plan = self.framing.plan(torch.from_numpy(sizes), request.host_draws)
         if plan.size != self.size:
-            raise mixed_sizes(self.source, indices[0], plan.size, self.size)
+            raise MixedSizes.of(self.source, indices[0], plan.size, self.size)
         return plan
 
     def labels(self, request: Request) -> Tensor:
@@ -62,7 +68,12 @@ class Job:
     def finish(
         self, images: Tensor, labels: Tensor, draws: Draws, index: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Transform and mix framed uint8 (N, C, H, W) `images`, or `images[index]`, into a new tensor."""
+        """Transform and mix framed uint8 (N, C, H, W) `images`, or `images[index]`.
+
+        The result is a new tensor, except that with `only_frames` it may be `images` itself.
+        """
+        if self.only_frames and index is None:
+            return self.mix(images, labels, draws)
         ours = self.transform if isinstance(self.transform, Transform) else None
         plans = ours.plans(images, draws, len(labels)) if ours else []
         backend = ours.backend if ours else None
@@ -91,12 +102,14 @@ class Pipeline(Protocol):
         """
 
 
-def mixed_sizes(source: Source, index: int, size: tuple[int, ...], others: Size) -> ValueError:
-    return ValueError(
-        f"the images differ in size: {source.describe(index)} comes to {size[0]}x{size[1]} and others to "
-        f"{others[0]}x{others[1]}; pass size= (--size on the command line), or start the transform with "
-        "RandomResizedCrop, or with Resize and CenterCrop"
-    )
+class MixedSizes(ValueError):
+    @classmethod
+    def of(cls, source: Source, index: int, size: tuple[int, ...], others: Size) -> "MixedSizes":
+        return cls(
+            f"the images differ in size: {source.describe(index)} comes to {size[0]}x{size[1]} and others to "
+            f"{others[0]}x{others[1]}; pass size= (--size on the command line), or start the transform with "
+            "RandomResizedCrop, or with Resize and CenterCrop"
+        )
 
 
 def call_on_batch(transform: BatchTransform, images: Tensor) -> Tensor:

@@ -58,10 +58,10 @@ def fill(job: Job, request: Request, part: slice, out: np.ndarray) -> None:
         return
     pictures = [source.picture(index) for index in indices.tolist()]
     sizes = np.array([picture.size for picture in pictures], np.int64)
-    plan = job.frame(indices, sizes, Request(indices, request.draws, request.epoch).host_draws)
+    plan = job.frame(Request(indices, request.draws, request.epoch), sizes)
     if plan is None:
         for picture, target in zip(pictures, out, strict=True):
-            target[:] = picture.pixels()
+            picture.write_to(target)
         return
     for picture, window, box, target in zip(
         pictures, plan.window.tolist(), plan.box.tolist(), out, strict=True

@@ -1,20 +1,21 @@
-"""The `resident` pipeline: the data stays on the device as uint8, and a batch is one fused pass over it."""
+"""The `resident` pipeline: the data stays on the device as uint8, and a batch is one fused pass over it.
+
+A sample is decoded when a batch first needs it, so the first batch does not wait for all the others.
+"""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import psutil
 import torch
-from torch import Tensor
 
 from fastaug.kernels import backends
 from fastaug.pipelines.order import Epoch
-from fastaug.pipelines.pipeline import Batches, Job
+from fastaug.pipelines.pipeline import Batches, Job, MixedSizes
 from fastaug.pipelines.progress import progress
-from fastaug.pipelines.reading import run_ahead
 from fastaug.pipelines.source import Source
 from fastaug.pipelines.stream import StreamPipeline, framed_batches
 
@@ -40,43 +41,71 @@ def free_memory(job: Job) -> float:
     return on_device if _frames_once(job) else min(host, on_device)
 
 
-def _in_loads(job: Job) -> Epoch:
-    count = max(job.threads, int(_PIXELS_PER_LOAD / job.source_pixels))
-    return Epoch(job.samples, count, 0, 0, torch.device("cpu"))
+def check_room(job: Job) -> None:
+    if (needed := resident_bytes(job)) > (free := free_memory(job)):
+        raise ValueError(
+            f"{job.source.name} takes {needed / 2**20:,.0f} MiB decoded, but only "
+            f"{free / 2**20:,.0f} MiB are free; use the stream pipeline"
+        )
 
 
-def _load_block(job: Job) -> Tensor:
-    shape = (len(job.samples), job.source.channels, *job.size)
-    block = torch.empty(shape, dtype=torch.uint8, device=job.device, memory_format=torch.channels_last)
-    loads = _in_loads(job)
-    framed = progress(framed_batches(job, loads), f"Loading {job.source.name}", len(loads))
-    for (_, images), part in zip(framed, block.split(loads.batch_size), strict=True):
-        part.copy_(images)
-    return block
+class _Block:
+    """The framed samples of a job in one tensor, with a row for each."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._missing = job, np.ones(len(job.samples), np.bool_)
+        shape = (len(job.samples), *job.size, job.source.channels)
+        with torch.inference_mode(False):  # or it could not be filled outside that mode
+            self._pixels = torch.empty(shape, dtype=torch.uint8, device=job.device)
+
+    @property
+    def images(self) -> torch.Tensor:
+        return self._pixels.permute(0, 3, 1, 2)
+
+    def rows(self, indices: np.ndarray) -> np.ndarray:
+        samples = self._job.samples
+        return indices if len(samples) == len(self._job.source) else samples.searchsorted(indices)
+
+    def _load(self, indices: np.ndarray, batch_size: int) -> Generator[int, None, None]:
+        """Read these samples in order, and say how many each step has added."""
+        job = self._job
+        count = max(batch_size, job.threads, int(_PIXELS_PER_LOAD / job.source_pixels))
+        with closing(framed_batches(job, Epoch(indices, count, 0, 0, torch.device("cpu")))) as loads:
+            for request, images in loads:
+                rows = self.rows(request.indices)
+                places = torch.from_numpy(rows).to(job.device, non_blocking=True)
+                self._pixels.index_copy_(0, places, images.permute(0, 2, 3, 1))
+                self._missing[rows] = False
+                yield len(rows)
+
+    def load_all(self) -> None:
+        if len(indices := self._job.samples[self._missing]):
+            for _ in progress(self._load(indices, 1), f"Loading {self._job.source.name}"):
+                pass
+
+    def arrivals(self, epoch: Epoch) -> Generator[None, None, None]:
+        """Yield once for each batch, when its samples are there."""
+        missing, loaded = self._missing[self.rows(epoch.indices)], 0
+        needed = np.add.reduceat(missing, np.arange(0, len(missing), epoch.batch_size), dtype=int).cumsum()
+        with closing(self._load(epoch.indices[missing], epoch.batch_size)) as loads:
+            for count in needed.tolist():
+                while loaded < count:
+                    loaded += next(loads)
+                yield
 
 
 class _Decoded(Source):
-    """The samples of a job in host memory, each at its own size."""
+    """The samples of another source in host memory, each at its own size."""
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job.source.name)
-        self._source, self.channels = job.source, job.source.channels
-        self.images: dict[int, np.ndarray] = {}
-        loads = _in_loads(job)
-
-        def groups() -> Iterator[tuple[None, list[Callable[[], None]]]]:
-            for load in loads:
-                yield None, [partial(self._keep, part) for part in np.array_split(load.indices, job.threads)]
-
-        for _ in progress(run_ahead(groups(), job.threads, job.prefetch), f"Loading {self.name}", len(loads)):
-            pass
-
-    def _keep(self, indices: np.ndarray) -> None:
-        for index in indices.tolist():
-            self.images[index] = np.ascontiguousarray(self._source.pixels(index))
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.name)
+        self._source, self.channels = source, source.channels
+        self._images: dict[int, np.ndarray] = {}
 
     def read(self, index: int) -> np.ndarray:
-        return self.images[index]
+        if index not in self._images:
+            self._images[index] = np.ascontiguousarray(self._source.pixels(index))
+        return self._images[index]
 
     def describe(self, index: int) -> str:
         return self._source.describe(index)
@@ -89,41 +118,47 @@ class ResidentPipeline:
     """Mixed sizes cannot share a tensor, so those that need new frames each epoch stay on the host."""
 
     def __init__(self, job: Job) -> None:
-        if (needed := resident_bytes(job)) > (free := free_memory(job)):
-            raise ValueError(
-                f"{job.source.name} takes {needed / 2**20:,.0f} MiB decoded, but only "
-                f"{free / 2**20:,.0f} MiB are free; use the stream pipeline"
-            )
-        self.job = job
-        self._data: Tensor | StreamPipeline
-        self._framing = None if _frames_once(job) else job.framing
-        if self._framing is not None:
-            if job.source.array is None:
-                decoded = _Decoded(job)
-                job = replace(job, source=decoded)
-                if len({image.shape for image in decoded.images.values()}) > 1:
-                    self._data = StreamPipeline(job)
-                    return
-            height, width, _ = job.source.pixels(int(job.samples[0])).shape
-            job = replace(job, framing=None, size=(height, width))
-        self._data = _load_block(job)
+        check_room(job)
+        self.job, self._framing = job, None if _frames_once(job) else job.framing
+        self._data: _Block | StreamPipeline
+        if self._framing is None:
+            self._data = _Block(job)
+            return
+        height, width = job.source.picture(int(job.samples[0])).size
+        alike = height * width == job.source_pixels  # so far as the probed samples tell
+        self._data = _Block(replace(job, framing=None, size=(height, width))) if alike else self._on_host()
+
+    def _on_host(self) -> StreamPipeline:
+        return StreamPipeline(replace(self.job, source=_Decoded(self.job.source)))
 
     def batches(self, epoch: Epoch) -> Batches:
-        job, data, framing = self.job, self._data, self._framing
-        if isinstance(data, StreamPipeline):
-            yield from data.batches(epoch)
-            return
-        all_rows = (
-            epoch.indices if len(job.samples) == len(job.source) else job.samples.searchsorted(epoch.indices)
-        )
+        data, done = self._data, 0
+        if isinstance(data, _Block):
+            try:
+                with closing(self._gathered(data, epoch)) as batches:
+                    for batch in batches:
+                        yield batch
+                        done += 1
+                return
+            except MixedSizes:
+                if self._framing is None:
+                    raise
+            data = self._data = self._on_host()
+        yield from data.batches(epoch.after(done))
+
+    def _gathered(self, block: _Block, epoch: Epoch) -> Batches:
+        job, data, framing = self.job, block.images, self._framing
+        if not job.source.repeatable:
+            block.load_all()  # its labels come with its images
         rows, labels = (
             torch.from_numpy(values).to(job.device).split(epoch.batch_size)
-            for values in (all_rows, job.source.labels_of(epoch.indices))
+            for values in (block.rows(epoch.indices), job.source.labels_of(epoch.indices))
         )
-        for request, index, targets in zip(epoch, rows, labels, strict=True):
-            if framing is None:
-                yield job.finish(data, targets, request.draws, index)
-            else:
-                plans = framing.plans(data, request.draws, len(index))
-                framed = backends.execute(plans, data, index=index, backend=framing.backend)
-                yield job.finish(framed, targets, request.draws)
+        with closing(block.arrivals(epoch)) as arrivals:
+            for request, index, targets, _ in zip(epoch, rows, labels, arrivals, strict=True):
+                if framing is None:
+                    yield job.finish(data, targets, request.draws, index)
+                else:
+                    plans = framing.plans(data, request.draws, len(index))
+                    framed = backends.execute(plans, data, index=index, backend=framing.backend)
+                    yield job.finish(framed, targets, request.draws)

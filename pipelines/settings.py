@@ -12,7 +12,7 @@ from fastaug.augment.framing import CenterCrop, Framing, Resize, split_framing
 from fastaug.augment.transform import Compose, Transform
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Size
-from fastaug.pipelines.pipeline import BatchTransform, mixed_sizes
+from fastaug.pipelines.pipeline import BatchTransform, MixedSizes
 from fastaug.pipelines.source import Source
 
 _PROBES = 16
@@ -98,5 +98,5 @@ def probe(source: Source, samples: np.ndarray, framing: Framing | None) -> tuple
     usual = max(framed, key=framed.count)
     for index, size in zip(indices, framed, strict=True):
         if size != usual:
-            raise mixed_sizes(source, index, size, usual)
+            raise MixedSizes.of(source, index, size, usual)
     return usual, float(np.prod(sizes, axis=1).mean())

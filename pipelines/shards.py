@@ -1,6 +1,7 @@
 """Uncompressed WebDataset shards: tar files in which KEY.jpg goes with KEY.cls, or with KEY.json."""
 
 import json
+import os
 import tarfile
 from collections.abc import Sequence
 from functools import lru_cache
@@ -37,11 +38,11 @@ def _label(data: bytes, name: str) -> int | str:
 
 
 @lru_cache(maxsize=4096)  # a held-out split takes its class map from the training shards
-def _index(path: Path, version: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+def _index(path: str, version: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """For each sample: where its header and its image start and the image's length; and its label."""
     images: dict[str, tarfile.TarInfo] = {}
     labels: dict[str, dict[str, tarfile.TarInfo]] = {}
-    with naming(str(path)), open(path, "rb") as file:
+    with naming(path), open(path, "rb") as file:
         for member, stream in files_in(file):
             if stream is not file:
                 raise ValueError("it is compressed; unpack it first")
@@ -74,10 +75,10 @@ class ShardSource(Source):
 
     def __init__(self, paths: Sequence[Path]) -> None:
         super().__init__(str(paths[0]) + (f" and {len(paths) - 1} more shards" if len(paths) > 1 else ""))
-        self._paths = [path.absolute() for path in paths]
+        self._paths = [str(path.absolute()) for path in paths]
         places, labels = [], []
         for shard, path in enumerate(progress(self._paths, "Indexing shards")):
-            status = path.stat()
+            status = os.stat(path)
             within, its_labels = _index(path, (status.st_size, status.st_mtime_ns))
             places.append(np.insert(within, 0, shard, axis=1))
             labels.append(its_labels)
@@ -87,9 +88,11 @@ class ShardSource(Source):
     def read(self, index: int) -> bytes:
         shard, _, start, length = self._places[index].tolist()
         check_length(length, lambda: self.describe(index))
-        with open(self._paths[shard], "rb", buffering=0) as file:
-            file.seek(start)
-            return file.read(length)
+        file = os.open(self._paths[shard], os.O_RDONLY)
+        try:
+            return os.pread(file, length, start)
+        finally:
+            os.close(file)
 
     def describe(self, index: int) -> str:
         shard, header, _, _ = self._places[index].tolist()

@@ -27,6 +27,7 @@ class Buffer:
         self._host = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=side_stream is not None)
         self.pixels = self._host.numpy()
         self._device, self._side_stream = job.device, side_stream
+        self._gives_away = job.only_frames and job.device.type == "cpu"
         self._copied: torch.cuda.Event | None = None
 
     def wait_until_free(self) -> None:
@@ -35,8 +36,14 @@ class Buffer:
             self._copied.synchronize()
 
     def send(self, count: int) -> Tensor:
-        """The first `count` images as (N, C, H, W) on the device. On a CPU that is a view of `pixels`."""
+        """The first `count` images as (N, C, H, W) on the device.
+
+        On a CPU that is a view of `pixels`, unless the job `only_frames`: then it is the caller's to keep.
+        """
         images = self._host[:count].permute(0, 3, 1, 2)
+        if self._gives_away:
+            self._host = torch.empty_like(self._host)
+            self.pixels = self._host.numpy()
         if self._side_stream is None:
             return images.to(self._device)
         with torch.cuda.stream(self._side_stream):

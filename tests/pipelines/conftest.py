@@ -6,6 +6,12 @@ import fastaug as fa
 from tests.pipelines.samples import write_numbered
 
 
+@pytest.fixture(autouse=True)
+def _small_groups(monkeypatch):
+    """Or each of these tiny epochs would be made in one piece. Up to four 12x12 images are still grouped."""
+    monkeypatch.setattr("fastaug.pipelines.grouping._PIXELS_PER_GROUP", 16 * 12 * 12)
+
+
 @pytest.fixture(params=["resident", "stream", "dali", "ffcv"])
 def pipeline(request, extra):
     if module := {"dali": "nvidia.dali", "ffcv": "ffcv"}.get(request.param):

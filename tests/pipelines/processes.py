@@ -6,6 +6,7 @@ import os
 import psutil
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported after a process group starts, it would keep that alive
 
 import fastaug as fa
 from tests.pipelines.samples import augmentation, order
@@ -19,11 +20,10 @@ def context():
 
 
 def peak_mebibytes(source, pipeline):
-    crop = fa.RandomResizedCrop(64)
-    loader = fa.Loader(
-        source, 16, transform=crop, shuffle=True, pipeline=pipeline, num_workers=2, device="cpu"
-    )
-    return max(psutil.Process().memory_info().rss for _ in loader) >> 20
+    """Over as many batches whatever the source, and small ones, since malloc keeps some that are freed."""
+    options = {"transform": fa.RandomResizedCrop(64), "dtype": torch.uint8, "num_workers": 2, "device": "cpu"}
+    loader = fa.Loader(source, 20, shuffle=True, pipeline=pipeline, **options)
+    return max(psutil.Process().memory_info().rss for _ in range(100 // len(loader)) for _ in loader) >> 20
 
 
 def one_of_two_ranks(rank, arguments, folder):

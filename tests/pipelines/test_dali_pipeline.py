@@ -240,7 +240,7 @@ def test_the_gpu_graph_keeps_pixels_on_the_gpu(folder, backend, holds_files):
     from fastaug.pipelines.dali_pipeline import DaliPipeline
 
     options = {"transform": recipe(backend), "mixer": fa.RMix(7, backend=backend)}
-    job = loader(folder if holds_files else Pictures(), **options)._job
+    job = loader(folder if holds_files else Pictures(), **options).job
     pipeline = DaliPipeline(replace(job, device=torch.device("cuda")))
     (request,) = Epoch(np.arange(3), 3, 0, 0, job.device)
     used = gpu_operators(

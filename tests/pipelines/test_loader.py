@@ -125,7 +125,7 @@ def test_auto_keeps_what_fits_in_a_quarter_of_free_memory_and_logs_it(
 
 @pytest.mark.parametrize(("installed", "expected"), [(True, "dali"), (False, "stream")])
 def test_auto_decodes_large_data_with_dali_on_a_gpu(make, monkeypatch, installed, expected):
-    job = replace(make()._job, device=torch.device("cuda", 0))
+    job = replace(make().job, device=torch.device("cuda", 0))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 1000))
     monkeypatch.setattr(choosing, "is_installed", lambda name: installed)
     assert choosing.pick(job)[0] == expected

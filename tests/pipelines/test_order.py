@@ -128,3 +128,16 @@ def test_a_limit_takes_the_same_share_of_each_class(load, numbered):
     assert (images[:, 0, 0, 0] // CLASS_SIZE).tolist() == labels
     assert sorted(order(loader)) == sorted(set(images[:, 0, 0, 0].tolist()))
     assert len(loader) == 3 == len(list(islice(loader, 9)))
+
+
+@pytest.mark.parametrize(("batch_size", "transform"), [(1, None), (1, augmentation()), (3, augmentation())])
+def test_small_batches_that_are_made_together_are_those_made_alone(
+    load, numbered, device, batch_size, transform
+):
+    options = {"shuffle": True, "seed": 0, "transform": transform, "device": device, "dtype": torch.uint8}
+    alone = load(numbered(23), batch_size, mixer=lambda *batch: batch, **options)  # a mixer rules groups out
+    together = list(load(numbered(23), batch_size, **options))
+    assert_same(together, alone)
+    for images, _ in together:
+        assert images.untyped_storage().nbytes() == images.nbytes
+        assert images.is_contiguous(memory_format=torch.channels_last)
