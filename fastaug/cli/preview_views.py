@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fastaug.augment import checks
 from fastaug.augment.augmix import AUGRMIXAT_OPS, AugMix
-from fastaug.augment.mixers import RMix
+from fastaug.augment.mixers import CutMix, FMix, Mixup, ResizeMix
 from fastaug.cli.preview_dualaug import columns_to_show, dualaug_rows, dualaug_settings
 from fastaug.cli.preview_grid import Row
 from fastaug.kernels import backends
@@ -29,7 +29,7 @@ _MOST_PIXELS = 2**23  # in the batch that gives DualAug's threshold
 def _mixed(images: Tensor, names: Sequence[str], seed: int) -> Iterator[Row]:
     """Each image with the next. In training one mask serves a batch; here each column draws its own."""
     partner = torch.tensor([1, 0], device=images.device)
-    for mixer in RMix(1).mixers:
+    for mixer in (Mixup(1), CutMix(1), ResizeMix(1), FMix(1)):
         results, captions = [], []
         for column, name in enumerate(names):
             other = (column + 1) % len(names)

@@ -44,6 +44,7 @@ class Feed:
 
     def __init__(self, *views: Loader, labelled: Loader | None = None) -> None:
         self.loader, self._views, self._labelled = views[0], views, labelled
+        self.loaders = (*views, labelled) if labelled else views
 
     def batches(self, step: int) -> Generator[Batch, None, None]:
         """From this step of the whole training to the end of its epoch. The labelled images come first."""
