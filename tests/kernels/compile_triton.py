@@ -19,7 +19,7 @@ from triton.backends.compiler import GPUTarget
 
 import fastaug as fa
 from fastaug.augment import masks
-from fastaug.kernels import backends, triton_backend, triton_draws
+from fastaug.kernels import backends, triton_backend, triton_boxes, triton_draws
 from fastaug.kernels.draws import derive_seed
 from fastaug.kernels.mix_recipe import seeds_for
 
@@ -64,6 +64,7 @@ def call_everything(count, size, first):
         masks.in_triton(mixer.recipe(), seeds_for(first), index[:1], size)
     triton_draws.uniform(derive_seed(first), index, size[0])
     triton_draws.flat_dirichlet(derive_seed(first), index, size[0])
+    triton_boxes.boxes(derive_seed(first), index, torch.tensor([size]).double(), (0.1, 1.0), (0.5, 2.0))
     triton_draws.hashes(derive_seed(first), index)
 
 

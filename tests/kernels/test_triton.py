@@ -10,13 +10,14 @@ import pytest
 import torch
 
 import fastaug as fa
-from fastaug.kernels import backends, triton_draws
+from fastaug.augment.framing import split_framing
+from fastaug.kernels import backends, triton_boxes, triton_draws
 from fastaug.kernels.draws import Draws, derive_seed
 from tests.kernels.runners import Runner
 from tests.kernels.samples import noise
 
 KERNELS = {"run_chains", "finish", "run_frame", "run_mix", "fill_mask"}
-KERNELS |= {"fill_uniform", "fill_dirichlet", "fill_hashes"}
+KERNELS |= {"fill_uniform", "fill_dirichlet", "fill_hashes", "fill_boxes"}
 
 
 def without_interpreter(*arguments):
@@ -38,8 +39,8 @@ def test_kernels_compile_once_and_without_spills(capability):
         assert (kernel["target"], kernel["stack"], kernel["local"]) == (capability, 0, 0), kernel
         # Fused and approximate arithmetic would move pixels, and `nc` loads could miss what a step wrote.
         parts = {part for instruction in kernel["instructions"] for part in instruction.split(".")}
-        inside_a_logarithm = {"fma"} if kernel["name"] == "fill_dirichlet" else set()
-        assert parts & {"fma", "approx", "full", "nc"} <= inside_a_logarithm, kernel
+        inside_log_or_exp = {"fma"} if kernel["name"] in ("fill_dirichlet", "fill_boxes") else set()
+        assert parts & {"fma", "approx", "full", "nc"} <= inside_log_or_exp, kernel
 
 
 def test_one_launch_draws_equal_those_of_the_cpu():
@@ -49,6 +50,17 @@ def test_one_launch_draws_equal_those_of_the_cpu():
     torch.testing.assert_close(rows.cpu(), draws.dirichlet(1, 3), rtol=1e-6, atol=0)
     order = triton_draws.hashes(derive_seed(draws.seed, "permutation"), ids).argsort(stable=True)
     assert torch.equal(order.cpu(), draws.permutation())
+
+
+@pytest.mark.parametrize(("scale", "ratio"), [((0.08, 1.0), (3 / 4, 4 / 3)), ((0.9, 1.0), (2.0, 3.0))])
+def test_boxes_equal_those_of_the_cpu(scale, ratio):
+    sizes = torch.randint(1, 500, (300, 2), generator=torch.Generator().manual_seed(0))
+    draws, device = Draws(0, torch.arange(300)), "cuda" if torch.cuda.is_available() else "cpu"
+    framing, _ = split_framing(fa.RandomResizedCrop(8, scale, ratio))
+    seed = draws.child("RandomResizedCrop 1").seed
+    for given in (sizes, sizes[:1]):
+        boxes = triton_boxes.boxes(seed, draws.ids.to(device), given.to(device).double(), scale, ratio)
+        assert torch.equal(boxes.cpu(), framing.plan(given.expand(300, 2), draws).box)
 
 
 def test_cpu_tensors_get_a_clear_error():
