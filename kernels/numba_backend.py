@@ -100,10 +100,11 @@ def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) ->
 def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
     result = _writable(out)
     source = _as_stored(images)
-    count, _, height, width, channels = source.shape
-    mask = plan.mask.numpy().repeat(channels)
+    count, _, height, width, _ = source.shape
+    mask = plan.mask.numpy().ravel()
     patch = (0, 0, height, width) if plan.patch is None else tuple(plan.patch.tolist())
     target = _as_stored(result).reshape(source.shape)
-    split(partial(run_mix, source, plan.partner.numpy(), mask, patch, target), count, height * width)
+    work = source.nbytes // count * (1 if plan.patch is None else 4) // 4
+    split(partial(run_mix, source, plan.partner.numpy(), mask, patch, target), count, work)
     if result is not out:
         out.copy_(result)

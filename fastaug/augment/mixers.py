@@ -180,8 +180,3 @@ class RMix(Mixup):
     """AugRmixAT's mixer: Mixup, CutMix, ResizeMix or FMix, with equal odds for each batch."""
 
     shapes = range(len(Shape))
-
-    @property
-    def mixers(self) -> tuple[Mixer, ...]:
-        classes, alpha = self.num_classes, self.alpha
-        return Mixup(classes, alpha), CutMix(classes, alpha), ResizeMix(classes), FMix(classes, alpha)
