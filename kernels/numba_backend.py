@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastaug.kernels.backends import is_channels_last
-from fastaug.kernels.numba_mix import run_mix
+from fastaug.kernels.numba_mix import mix_arrays
 from fastaug.kernels.numba_pass import run_copy, run_plan
 from fastaug.kernels.numba_resize import run_frame
 from fastaug.kernels.plan import STEP_WIDTH, Color, FramePlan, MixPlan, Plan
@@ -100,11 +100,9 @@ def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) ->
 def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
     result = _writable(out)
     source = _as_stored(images)
-    count, _, height, width, _ = source.shape
-    mask = plan.mask.numpy().ravel()
-    patch = (0, 0, height, width) if plan.patch is None else tuple(plan.patch.tolist())
-    target = _as_stored(result).reshape(source.shape)
-    work = source.nbytes // count * (1 if plan.patch is None else 4) // 4
-    split(partial(run_mix, source, plan.partner.numpy(), mask, patch, target), count, work)
+    patch = None if plan.patch is None else tuple(plan.patch.tolist())
+    mix_arrays(
+        source, plan.partner.numpy(), plan.mask.numpy(), patch, _as_stored(result).reshape(source.shape)
+    )
     if result is not out:
         out.copy_(result)

@@ -14,6 +14,7 @@ from numpy import float32, ndarray, uint64
 from fastaug.kernels.numba_jit import allocating_kernel, entry, inlined, kernel
 from fastaug.kernels.numba_resize import axis_taps, resample
 from fastaug.kernels.numba_simd import add_scaled, load, narrowed, store, zeros
+from fastaug.kernels.numba_team import forked, run_forked
 
 _LANES = 32
 
@@ -82,14 +83,30 @@ def run_mix(
     """`mask` is flat."""
     _, planes, height, width, channels = images.shape
     top, left, patch_height, patch_width = patch
-    shrinks = patch_height < height or patch_width < width
-    down = axis_taps(np.int64(0), height, 0.0, float(height), patch_height)
-    across = axis_taps(np.int64(0), width, 0.0, float(width), patch_width)
     edges, values = _edges(mask), height * width * channels
     sources, targets = images.reshape(-1, planes, values), out.reshape(-1, planes, values)
+    if patch_height == height and patch_width == width:
+        for n in range(start, stop):
+            for plane in range(planes):
+                _mix_plane(sources[n, plane], sources[partner[n], plane], mask, edges, targets[n, plane])
+        return
+    down = axis_taps(np.int64(0), height, 0.0, float(height), patch_height)
+    across = axis_taps(np.int64(0), width, 0.0, float(width), patch_width)
     for n in range(start, stop):
         for plane in range(planes):
-            if shrinks:
-                resample(images[partner[n], plane], down, across, out[n, plane], top, left)
-            other = targets[n, plane] if shrinks else sources[partner[n], plane]
-            _mix_plane(sources[n, plane], other, mask, edges, targets[n, plane])
+            resample(images[partner[n], plane], down, across, out[n, plane], top, left)
+            _mix_plane(sources[n, plane], targets[n, plane], mask, edges, targets[n, plane])
+
+
+_fork = forked(run_mix)
+
+
+@entry
+def _forking(arguments: tuple, team: tuple) -> int:
+    return _fork(arguments, team)
+
+
+def mix_arrays(images: ndarray, partner: ndarray, mask: ndarray, patch: tuple | None, out: ndarray) -> None:
+    count, _, height, width, _ = images.shape
+    work = images.nbytes // count // 4 if patch is None else 2 * images.size // count
+    run_forked(_forking, (images, partner, mask.ravel(), patch or (0, 0, height, width), out), count, work)

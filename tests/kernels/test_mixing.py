@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import fastaug as fa
+from fastaug.kernels import backends
 from fastaug.kernels.plan import MixPlan
 from tests.kernels.reference import mix_formula
 from tests.kernels.runners import draws_for
@@ -61,3 +62,17 @@ def test_masks_with_runs_of_every_length(runner, dtype, patch):
     images, plan = in_dtype(noise(2, 3, 12, 25), dtype), MixPlan(torch.tensor([1, 0]), mask, patch)
     for layout in (torch.contiguous_format, torch.channels_last):
         assert_close(runner.mix(plan, images.contiguous(memory_format=layout)), mix_formula(plan, images))
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("mixer", MIXERS)
+def test_threads_change_nothing(mixer, threads):
+    images, before = noise(37, 3, 40, 50) / 255, torch.get_num_threads()
+    plan = mixer(2).plan(images, draws_for(images))
+    try:
+        torch.set_num_threads(threads)
+        together = backends.mix(plan, images)
+        torch.set_num_threads(1)
+        assert torch.equal(together, backends.mix(plan, images))
+    finally:
+        torch.set_num_threads(before)
