@@ -12,11 +12,11 @@ from fastaug.training import onednn
 from fastaug.training.frozen import frozen, is_compiled
 from fastaug.training.losses import widened
 from fastaug.training.models import PreActBlock
+from fastaug.training.patching import is_plain, patched
 
 Layer = Callable[[Tensor], Tensor]
 # By name, because importing torchvision takes a second.
 _TORCHVISION_DEPTHS = {"torchvision.models.resnet.BasicBlock": 2, "torchvision.models.resnet.Bottleneck": 3}
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class _Unusual(Exception):
@@ -24,13 +24,7 @@ class _Unusual(Exception):
 
 
 def _plain(layer: Any, kind: type) -> Any:
-    if type(layer) is not kind or "forward" in vars(layer) or any(getattr(layer, name) for name in _HOOKS):
-        raise _Unusual
-    if kind is nn.Conv2d and (
-        layer.bias is not None or layer.padding_mode != "zeros" or isinstance(layer.padding, str)
-    ):
-        raise _Unusual
-    if kind is nn.BatchNorm2d and any(part is None for part in (layer.weight, layer.bias, layer.running_var)):
+    if not is_plain(layer, kind):
         raise _Unusual
     return layer
 
@@ -158,11 +152,5 @@ def folded(model: nn.Module) -> Iterator[nn.Module]:
             is_compiled(module) or isinstance(module, nn.DataParallel) for module in modules
         )
         blocks = [] if apart else [module for module in modules if "forward" not in vars(module)]
-        faster = {block: forward for block in blocks if (forward := _faster(block))}
-        try:
-            for block, forward in faster.items():
-                vars(block)["forward"] = forward
+        with patched("forward", {block: forward for block in blocks if (forward := _faster(block))}):
             yield model
-        finally:
-            for block in faster:
-                vars(block).pop("forward", None)

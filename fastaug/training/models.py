@@ -59,9 +59,12 @@ class PreActBlock(nn.Module):
         self.conv2 = _convolution(outputs, outputs, 3)
         self.shortcut = _convolution(inputs, outputs, 1, stride) if inputs != outputs else None
 
+    def activate(self, norm: nn.Module, x: Tensor) -> Tensor:
+        return norm(x).relu_()
+
     def forward(self, x: Tensor) -> Tensor:
-        activated = self.norm1(x).relu_()
-        residual = self.conv2(self.norm2(self.conv1(activated)).relu_())
+        activated = self.activate(self.norm1, x)
+        residual = self.conv2(self.activate(self.norm2, self.conv1(activated)))
         return residual.add_(x if self.shortcut is None else self.shortcut(activated))
 
 
