@@ -13,6 +13,7 @@ import numpy as np
 
 from fastaug.pipelines.decoding import check_size, decode, naming
 from fastaug.pipelines.source import Source, class_ids, few
+from fastaug.pipelines.spans import read_spans
 
 VERSION = 2
 HEADER = np.dtype(
@@ -70,13 +71,10 @@ class _RawImages:
         self._source = source
 
     def __getitem__(self, indices: np.ndarray) -> np.ndarray:
-        source = self._source
-        images = np.empty((np.size(indices), source.lengths[0]), np.uint8)
-        with naming(source.name), open(source.beton, "rb", buffering=0) as file:
-            number = file.fileno()
-            for image, pointer in zip(images, np.ravel(source.pointers[indices]).tolist(), strict=True):
-                os.preadv(number, (image,), pointer)
-            source.check_unchanged(number)  # afterwards, so that it also rules out a short read
+        source, rows = self._source, np.ravel(indices)
+        images = np.empty(len(rows) * source.lengths[0], np.uint8)
+        if source.read_together(rows, images) is None:
+            return np.reshape([source.read(row) for row in rows], (*np.shape(indices), *source.sizes[0], -1))
         return images.reshape(*np.shape(indices), *source.sizes[0], 3)[..., : source.channels]
 
 
@@ -88,7 +86,7 @@ class BetonSource(Source):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self.beton, self._identity = path.absolute(), _identity(path.stat())
-        self._path, self._file_size = str(self.beton), self._identity[0]
+        self._file_size = self._identity[0]
         with naming(self.name):
             header = self._read_header()
             descriptors = self._section(DESCRIPTOR, HEADER.itemsize, int(header["fields"]))
@@ -112,12 +110,10 @@ class BetonSource(Source):
     def _bytes(self, start: int, length: int) -> bytes:
         if start + length > self._file_size:
             raise ValueError(f"it is truncated: {self._file_size:,} bytes of at least {start + length:,}")
-        file = os.open(self._path, os.O_RDONLY)
-        try:
-            self.check_unchanged(file)
-            return os.pread(file, length, start)
-        finally:
-            os.close(file)
+        with open(self.beton, "rb", buffering=0) as file:
+            self.check_unchanged(file.fileno())
+            file.seek(start)
+            return file.read(length)
 
     def _section(self, dtype: np.dtype, start: int, count: int) -> np.ndarray:
         return np.frombuffer(self._bytes(start, count * dtype.itemsize), dtype, count)
@@ -179,6 +175,12 @@ class BetonSource(Source):
             raise ValueError("its record of the classes is damaged") from None
         if self.names is not None and len(self.names) <= self.labels.max():
             raise ValueError(f"it has the label {self.labels.max()} but only {len(self.names)} class names")
+
+    def read_together(self, indices: np.ndarray, out: np.ndarray) -> np.ndarray | None:
+        ends = read_spans([str(self.beton)], np.array([self.pointers[indices], self.lengths[indices]]).T, out)
+        with naming(self.name):
+            self.check_unchanged(self.beton)
+        return ends
 
     def read(self, index: int) -> bytes | np.ndarray:
         try:

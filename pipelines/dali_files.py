@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastaug.kernels.plan import Size
+from fastaug.pipelines import small_jpegs
+from fastaug.pipelines.pipeline import Job
 from fastaug.pipelines.source import Source
 
 
@@ -27,5 +29,7 @@ def _sample(source: Source, index: int, pass_jpeg: bool) -> Sample:
     return Sample(np.frombuffer(file, np.uint8), picture.size)
 
 
-def read(source: Source, indices: np.ndarray, pass_jpeg: bool = True) -> list[Sample]:
-    return [_sample(source, index, pass_jpeg) for index in indices.tolist()]
+def read(job: Job, indices: np.ndarray, pass_jpeg: bool = True) -> list[Sample]:
+    if pass_jpeg and (found := small_jpegs.read(job.source, indices, job.source_pixels)):
+        return [Sample(np.frombuffer(file, np.uint8), found.size) for file in found.files]
+    return [_sample(job.source, index, pass_jpeg) for index in indices.tolist()]

@@ -140,7 +140,7 @@ class DaliPipeline:
         def groups() -> Iterator[tuple[Request, list[Callable[[], list[Sample]]]]]:
             for request in epoch:
                 parts = even_parts(len(request.indices), job.threads)
-                yield request, [partial(dali_files.read, job.source, request.indices[part]) for part in parts]
+                yield request, [partial(dali_files.read, job, request.indices[part]) for part in parts]
 
         with closing(run_ahead(groups(), job.threads, min(job.prefetch, 1))) as batches:
             for request, parts in batches:
@@ -170,7 +170,7 @@ class DaliPipeline:
                             break
                         yield queue.popleft(), result
                 # DALI does not say which file it refused. Our decoder either names it, or reads it after all.
-                samples = dali_files.read(job.source, queue[0].request.indices, pass_jpeg=False)
+                samples = dali_files.read(job, queue[0].request.indices, pass_jpeg=False)
                 queue[0] = replace(queue[0], samples=samples, retried=True)
 
     def _tensors(self, results: Iterator[tuple[Feed, Any]]) -> Generator[tuple[Feed, Tensor], None, None]:

@@ -122,6 +122,9 @@ class _Selection(Source):
     def read(self, index: int) -> bytes | np.ndarray:
         return self._whole.read(self._indices[index])
 
+    def read_together(self, indices: np.ndarray, out: np.ndarray) -> np.ndarray | None:
+        return self._whole.read_together(self._indices[indices], out)
+
     def describe(self, index: int) -> str:
         return self._whole.describe(self._indices[index])
 

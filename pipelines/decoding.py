@@ -125,12 +125,6 @@ class Picture:
         except Exception as error:
             raise _explained(error, self._name()) from error
 
-    def write_to(self, out: np.ndarray) -> None:
-        """Put the pixels into a contiguous array of their shape."""
-        data = self.plain_jpeg
-        if not (data and self._jpeg) or jpeg.decode(data, self._jpeg, self.size[0], out) is None:
-            out[:] = self.pixels()
-
 
 def decode(data: bytes, name: str) -> np.ndarray:
     """(H, W, 3) uint8, possibly read-only. An error is a ValueError that includes `name`."""

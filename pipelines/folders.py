@@ -9,6 +9,7 @@ import numpy as np
 
 from fastaug.pipelines.decoding import SUFFIXES, check_length, naming
 from fastaug.pipelines.source import Source, class_name, few
+from fastaug.pipelines.spans import WHOLE_FILE, read_spans
 
 ANNOTATIONS = "val_annotations.txt"
 _CLUTTER = frozenset(
@@ -54,13 +55,14 @@ class FileSource(Source):
         self.paths, self.labels, self.names = paths, np.array(labels, np.int64), names
 
     def read(self, index: int) -> bytes:
-        file = os.open(self.paths[index], os.O_RDONLY)  # a file object would cost as much as a small JPEG
-        try:
-            length = os.fstat(file).st_size
+        with open(self.paths[index], "rb", buffering=0) as file:
+            length = os.fstat(file.fileno()).st_size
             check_length(length, lambda: self.paths[index])
-            return os.read(file, length)
-        finally:
-            os.close(file)
+            return file.read(length)
+
+    def read_together(self, indices: np.ndarray, out: np.ndarray) -> np.ndarray | None:
+        spans = np.full((len(indices), 2), (0, WHOLE_FILE))
+        return read_spans([os.fspath(self.paths[index]) for index in indices.tolist()], spans, out)
 
     def describe(self, index: int) -> str:
         return self.paths[index]

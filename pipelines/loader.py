@@ -21,6 +21,7 @@ from fastaug.pipelines.catalog import open_source
 from fastaug.pipelines.grouping import group_size, in_groups
 from fastaug.pipelines.order import Epoch, Sharding, balanced_subset
 from fastaug.pipelines.pipeline import BatchMixer, BatchTransform, Job, call_on_batch
+from fastaug.pipelines.resident import ResidentPipeline
 
 _STATE_VERSION = 1
 _MAX_EPOCH = (1 << 31) - 1  # it is the upper half of a sample's id
@@ -130,6 +131,11 @@ class Loader:
     def sampler(self) -> "Loader":
         """For loops written for DataLoader, and Lightning, which call `loader.sampler.set_epoch`."""
         return self
+
+    def preload(self) -> None:
+        """Decode now what the resident pipeline would decode in its first epochs. Others do nothing."""
+        if isinstance(self._pipeline, ResidentPipeline):
+            self._pipeline.preload()
 
     def _sharding(self) -> Sharding:
         # Looked up at each use: Lightning starts its processes after the loader has been made.

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastaug.kernels.numba_resize import resize_image
+from fastaug.kernels.numba_resize import resize_image, run_frame
+from fastaug.pipelines import jpeg, small_jpegs
 from fastaug.pipelines.order import Request
 from fastaug.pipelines.pipeline import Job
 
@@ -50,18 +51,35 @@ def run_ahead(
         pool.shutdown(wait=not threading.current_thread().name.startswith(_THREAD_NAME), cancel_futures=True)
 
 
+def _filled_from_small_jpegs(job: Job, request: Request, out: np.ndarray) -> bool:
+    if (found := small_jpegs.read(job.source, request.indices, job.source_pixels)) is None:
+        return False
+    plan = job.frame(request, np.full((len(out), 2), found.size))
+    if plan is None:
+        return jpeg.decode_all(found.files, out)
+    if not jpeg.decode_all(found.files, images := np.empty((len(out), *found.size, 3), np.uint8)):
+        return False
+    images.flags.writeable = False  # shares its machine code with `resize_image`
+    window, box = plan.window.contiguous().numpy(), plan.box.contiguous().numpy()
+    run_frame(images[:, None], np.arange(len(out)), window, box, out[:, None], 0, len(out))
+    return True
+
+
 def fill(job: Job, request: Request, part: slice, out: np.ndarray) -> None:
     """Put `part` of a batch, framed, into that part of (N, H, W, C) `out`."""
     source, indices, out = job.source, request.indices[part], out[part]
     if source.array is not None and job.framing is None:
         out[:] = source.array[indices]
         return
+    request = Request(indices, request.draws, request.epoch)
+    if _filled_from_small_jpegs(job, request, out):
+        return
     pictures = [source.picture(index) for index in indices.tolist()]
     sizes = np.array([picture.size for picture in pictures], np.int64)
-    plan = job.frame(Request(indices, request.draws, request.epoch), sizes)
+    plan = job.frame(request, sizes)
     if plan is None:
         for picture, target in zip(pictures, out, strict=True):
-            picture.write_to(target)
+            target[:] = picture.pixels()
         return
     for picture, window, box, target in zip(
         pictures, plan.window.tolist(), plan.box.tolist(), out, strict=True

@@ -4,8 +4,8 @@ A sample is decoded when a batch first needs it, so the first batch does not wai
 """
 
 import os
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +49,16 @@ def check_room(job: Job) -> None:
         )
 
 
+def _in_loads(job: Job, indices: np.ndarray, at_least: int = 1) -> Epoch:
+    count = max(at_least, job.threads, int(_PIXELS_PER_LOAD / job.source_pixels))
+    return Epoch(indices, count, 0, 0, torch.device("cpu"))
+
+
+def _run_through(steps: Iterable[object], job: Job, loads: Epoch) -> None:
+    for _ in progress(steps, f"Loading {job.source.name}", len(loads)):
+        pass
+
+
 class _Block:
     """The framed samples of a job in one tensor, with a row for each."""
 
@@ -66,12 +76,11 @@ class _Block:
         samples = self._job.samples
         return indices if len(samples) == len(self._job.source) else samples.searchsorted(indices)
 
-    def _load(self, indices: np.ndarray, batch_size: int) -> Generator[int, None, None]:
+    def _load(self, loads: Epoch) -> Generator[int, None, None]:
         """Read these samples in order, and say how many each step has added."""
         job = self._job
-        count = max(batch_size, job.threads, int(_PIXELS_PER_LOAD / job.source_pixels))
-        with closing(framed_batches(job, Epoch(indices, count, 0, 0, torch.device("cpu")))) as loads:
-            for request, images in loads:
+        with closing(framed_batches(job, loads)) as framed:
+            for request, images in framed:
                 rows = self.rows(request.indices)
                 places = torch.from_numpy(rows).to(job.device, non_blocking=True)
                 self._pixels.index_copy_(0, places, images.permute(0, 2, 3, 1))
@@ -79,15 +88,14 @@ class _Block:
                 yield len(rows)
 
     def load_all(self) -> None:
-        if len(indices := self._job.samples[self._missing]):
-            for _ in progress(self._load(indices, 1), f"Loading {self._job.source.name}"):
-                pass
+        if loads := _in_loads(self._job, self._job.samples[self._missing]):
+            _run_through(self._load(loads), self._job, loads)
 
     def arrivals(self, epoch: Epoch) -> Generator[None, None, None]:
         """Yield once for each batch, when its samples are there."""
         missing, loaded = self._missing[self.rows(epoch.indices)], 0
         needed = np.add.reduceat(missing, np.arange(0, len(missing), epoch.batch_size), dtype=int).cumsum()
-        with closing(self._load(epoch.indices[missing], epoch.batch_size)) as loads:
+        with closing(self._load(_in_loads(self._job, epoch.indices[missing], epoch.batch_size))) as loads:
             for count in needed.tolist():
                 while loaded < count:
                     loaded += next(loads)
@@ -131,20 +139,32 @@ class ResidentPipeline:
     def _on_host(self) -> StreamPipeline:
         return StreamPipeline(replace(self.job, source=_Decoded(self.job.source)))
 
+    @contextmanager
+    def _moving_to_host_if_mixed(self) -> Iterator[None]:
+        try:
+            yield
+        except MixedSizes:
+            if self._framing is None:
+                raise
+            self._data = self._on_host()
+
+    def preload(self) -> None:
+        if isinstance(self._data, _Block):
+            with self._moving_to_host_if_mixed():
+                self._data.load_all()
+        if isinstance(self._data, StreamPipeline):
+            loads = _in_loads(self.job, self.job.samples)
+            _run_through(framed_batches(self._data.job, loads), self.job, loads)
+
     def batches(self, epoch: Epoch) -> Batches:
-        data, done = self._data, 0
-        if isinstance(data, _Block):
-            try:
-                with closing(self._gathered(data, epoch)) as batches:
-                    for batch in batches:
-                        yield batch
-                        done += 1
-                return
-            except MixedSizes:
-                if self._framing is None:
-                    raise
-            data = self._data = self._on_host()
-        yield from data.batches(epoch.after(done))
+        done = 0
+        if isinstance(self._data, _Block):
+            with self._moving_to_host_if_mixed(), closing(self._gathered(self._data, epoch)) as batches:
+                for batch in batches:
+                    yield batch
+                    done += 1
+        if isinstance(self._data, StreamPipeline) and done < len(epoch):
+            yield from self._data.batches(epoch.after(done))
 
     def _gathered(self, block: _Block, epoch: Epoch) -> Batches:
         job, data, framing = self.job, block.images, self._framing

@@ -13,6 +13,7 @@ from fastaug.pipelines.decoding import check_length, naming
 from fastaug.pipelines.folders import is_image
 from fastaug.pipelines.progress import progress
 from fastaug.pipelines.source import Source, class_ids
+from fastaug.pipelines.spans import read_spans
 from fastaug.pipelines.tars import files_in
 
 _MAX_LABEL_BYTES = 1 << 20
@@ -88,11 +89,13 @@ class ShardSource(Source):
     def read(self, index: int) -> bytes:
         shard, _, start, length = self._places[index].tolist()
         check_length(length, lambda: self.describe(index))
-        file = os.open(self._paths[shard], os.O_RDONLY)
-        try:
-            return os.pread(file, length, start)
-        finally:
-            os.close(file)
+        with open(self._paths[shard], "rb", buffering=0) as file:
+            file.seek(start)
+            return file.read(length)
+
+    def read_together(self, indices: np.ndarray, out: np.ndarray) -> np.ndarray | None:
+        places = self._places[indices]
+        return read_spans([self._paths[shard] for shard in places[:, 0].tolist()], places[:, 2:], out)
 
     def describe(self, index: int) -> str:
         shard, header, _, _ = self._places[index].tolist()

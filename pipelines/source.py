@@ -42,6 +42,10 @@ class Source(ABC):
     def read(self, index: int) -> bytes | np.ndarray:
         """A sample as stored: an image file's bytes, or (H, W, C) uint8 pixels that may be read-only."""
 
+    def read_together(self, indices: np.ndarray, out: np.ndarray) -> np.ndarray | None:
+        """The samples' bytes by way of `read_spans`, for a source that can do that."""
+        return None
+
     def describe(self, index: int) -> str:
         """What an error calls this sample."""
         return f"sample {index} of {self.name}"

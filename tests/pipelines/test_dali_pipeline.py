@@ -243,9 +243,7 @@ def test_the_gpu_graph_keeps_pixels_on_the_gpu(folder, backend, holds_files):
     job = loader(folder if holds_files else Pictures(), **options).job
     pipeline = DaliPipeline(replace(job, device=torch.device("cuda")))
     (request,) = Epoch(np.arange(3), 3, 0, 0, job.device)
-    used = gpu_operators(
-        pipeline.define, pipeline.feed(request, dali_files.read(job.source, request.indices))
-    )
+    used = gpu_operators(pipeline.define, pipeline.feed(request, dali_files.read(job, request.indices)))
     assert "Resize" in used
     assert ("decoders__ImageSlice" in used) == holds_files
     assert (used >= {"Flip", "WarpAffine", "Equalize", "PermuteBatch"}) == (backend == "dali")

@@ -63,3 +63,13 @@ def test_a_loader_made_in_inference_mode_works_outside_it():
     with torch.inference_mode():
         resident, stream = both()
     assert_same(resident, stream)
+
+
+@pytest.mark.parametrize("odd", [None, 0, 150])
+def test_after_preloading_nothing_is_read(odd):
+    resident, stream = both(odd, transform=fa.RandomResizedCrop(9), rank=0, world_size=2)
+    resident.preload(), stream.preload()
+    resident.source.reads.clear()
+    for _ in range(2):
+        assert_same(resident, stream)
+    assert not resident.source.reads
