@@ -12,7 +12,7 @@ Work = Callable[[], int]  # does a piece of work and returns how many images tha
 
 @dataclass(frozen=True)
 class Speed:
-    images_per_s: float  # median over the rounds
+    images_per_s: float  # over the rounds; `of` takes their median
     slowest: float
     fastest: float
     first_call_s: float
