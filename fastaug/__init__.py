@@ -22,6 +22,7 @@ _EXPORTS = {
     "augment.policy_files": ("load_policy",),
     "augment.random_apply": ("RandomApply",),
     "augment.transform": ("Compose",),
+    "benchmarking.running": ("benchmark",),
     "evaluation": ("evaluate",),
     "pipelines": ("Loader",),
     "training.attacks": ("PGD",),
@@ -61,6 +62,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.augment.policy_files import load_policy as load_policy
     from fastaug.augment.random_apply import RandomApply as RandomApply
     from fastaug.augment.transform import Compose as Compose
+    from fastaug.benchmarking.running import benchmark as benchmark
     from fastaug.evaluation import evaluate as evaluate
     from fastaug.pipelines import Loader as Loader
     from fastaug.training.attacks import PGD as PGD

@@ -13,11 +13,12 @@ COMMANDS = {
     "eval": "Measure the accuracy and robustness of runs.",
     "report": "Compare runs on one HTML page.",
     "study": "Train and evaluate every run of a recipe, and write the report.",
+    "bench": "Time a training on this machine, and name its bottleneck.",
     "pack": "Write a data set as .beton files.",
     "preview": "Save a labelled grid of augmented and adversarial views.",
     "doctor": "Check the installation, the card and the data.",
 }
-_ON_EVERY_RANK = ("train", "eval", "study")
+_ON_EVERY_RANK = ("train", "eval", "study", "bench")
 
 
 def _chosen(first: str) -> str:
