@@ -4,7 +4,6 @@ import argparse
 import importlib
 import json
 import os
-import platform
 import re
 import subprocess
 import sys
@@ -12,7 +11,6 @@ import time
 import traceback
 from dataclasses import asdict
 from datetime import date
-from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -20,34 +18,20 @@ import torch
 
 from bench import tables
 from bench.timing import Figures, Row, Setting
-from fastaug.training.precision import default_precision
+from fastaug.benchmarking import machine
 
-SUITES = ("augment", "policies", "step", "loading", "dali", "ffcv", "scaling")
-LIBRARIES = (
-    "torch",
-    "torchvision",
-    "triton",
-    "numba",
-    "kornia",
-    "timm",
-    "pillow",
-    "nvidia-dali-cuda120",
-    "ffcv",
+HEADLINE = ("augment", "policies", "mixers", "step", "loading", "dali", "ffcv", "scaling")
+WIDE = (
+    "transforms",
+    "mixers_matrix",
+    "launches",
+    "loader",
+    "startup",
+    "methods",
+    "contributions",
+    "attacks",
+    "commands",
 )
-
-
-def _hardware(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    bf16 = " with bf16" * (default_precision(device) == "bf16")
-    return f"{torch.cpu.get_capabilities()['cpu_name']}{bf16}, {torch.get_num_threads()} cores"
-
-
-def _versions() -> dict[str, str]:
-    installed = {each.name.lower(): each.version for each in distributions()}
-    return {"python": platform.python_version()} | {
-        name: installed[name] for name in LIBRARIES if name in installed
-    }
 
 
 def _gpu_tests(data: Path) -> dict[str, Any]:
@@ -66,7 +50,7 @@ def _summary(row: Row | Figures) -> str:
 
 def _suite(name: str, setting: Setting) -> dict[str, Any]:
     """One that fails keeps its earlier rows, and does not cost the other suites."""
-    result: dict[str, Any] = {"date": date.today().isoformat(), "versions": _versions(), "rows": []}
+    result: dict[str, Any] = {"date": date.today().isoformat(), "versions": machine.versions(), "rows": []}
     start = time.perf_counter()
     try:
         for row in importlib.import_module(f"bench.{name}").rows(setting):
@@ -87,6 +71,7 @@ def main() -> int:
         help="the folder that holds cifar10-jpeg/ and photos/",
     )
     parser.add_argument("--suite", nargs="+", help="only these, and no tests")
+    parser.add_argument("--all", action="store_true", help="also the wide suites: " + ", ".join(WIDE))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seconds", type=float, default=1.5, help="of timing for each contender of a row")
     parser.add_argument("--out", type=Path, default=tables.RESULTS, help="the folder for the JSON")
@@ -95,7 +80,7 @@ def main() -> int:
         parser.error("--data must hold cifar10-jpeg/ and photos/; docs/benchmarks.md says where to get them")
 
     setting = Setting(torch.device(options.device), options.data.resolve(), options.seconds)
-    hardware = _hardware(setting.device)
+    hardware = machine.hardware(setting.device)
     path = options.out / f"{re.sub('[^a-z0-9]+', '-', hardware.lower()).strip('-')}.json"
     results = json.loads(path.read_text()) if path.exists() else {"hardware": hardware, "suites": {}}
     failed = False
@@ -103,7 +88,7 @@ def main() -> int:
         results["gpu_tests"] = _gpu_tests(setting.data)
         failed = not results["gpu_tests"]["passed"]
     options.out.mkdir(parents=True, exist_ok=True)
-    for name in options.suite or SUITES:
+    for name in options.suite or HEADLINE + WIDE * options.all:
         results["suites"][name] = _suite(name, setting)
         failed |= "error" in results["suites"][name]
         path.write_text(json.dumps(results, indent=1) + "\n")  # each time, in case the machine is taken away

@@ -10,7 +10,7 @@ import fastaug as fa
 CLASSES = 10
 
 
-def real_batch(folder: Path, side: int | tuple[int, int], count: int, device: torch.device) -> Tensor:
+def real_batch(folder: Path, side: int, count: int, device: torch.device) -> Tensor:
     """uint8 and channels-last. A folder with too few images is repeated."""
     loader = fa.Loader(folder, count, size=side, limit=count, dtype=torch.uint8, device=device)
     images, _ = next(iter(loader))

@@ -1,129 +1,101 @@
-"""Whole steps: AugRmixAT beside the loop as TRADES publishes it, and DualAug beside a plain step."""
+"""Training steps and the PGD loop, not compiled."""
 
-import copy
-from collections.abc import Callable, Iterator
-from functools import partial
-from itertools import count
+from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-from torchvision.transforms import v2
 
 import fastaug as fa
-from bench.augment import CLASSES, plain_rmix, real_batch
-from bench.timing import Row, Setting, Work, race
-from fastaug.training.baselines import Standard
-from fastaug.training.graphs import WARM_UP_CALLS
-from fastaug.training.methods import Method
+from bench import stock
+from bench.cases import Case
+from bench.costs import share_of_ceiling
+from bench.samples import CLASSES
+from bench.timing import Row, Setting, race
+from fastaug.training.graphs import Graphed
+from fastaug.training.learner import training_on
 from fastaug.training.parity import graph_disagreement
-from fastaug.training.precision import default_precision
-from fastaug.training.step import TrainStep
+from fastaug.training.precision import autocast
 
-# The model, the batch, and the ratio that is aimed at. A CPU's holds where it has bf16.
+# The model, the batch, and the ratio to the published loop that is aimed at. A CPU's holds where it has bf16.
 CASES = {
     "cpu": [("preact-resnet18", 32, 2.5), ("wrn-10-1", 128, 2.5)],
     "cuda": [("preact-resnet18", 128, 4.0), ("wrn-34-10", 128, 4.0)],
 }
-LR, EPS, STEP_SIZE, STEPS = 0.01, 0.031, 0.007, 10
+SHARE = "Share of the matrix-product ceiling"
+_LEAST_SHARES = {("cpu", "preact-resnet18"): 1 / 1.25, ("cuda", "wrn-34-10"): 0.6}
 
 
-def _published_attack(model: nn.Module, images: Tensor) -> Tensor:
-    model.eval()
-    adversarial = images + 0.001 * torch.randn_like(images)
-    for _ in range(STEPS):
-        logits = model(adversarial.requires_grad_())
-        divergence = F.kl_div(logits.log_softmax(1), model(images).softmax(1), reduction="sum")
-        (gradient,) = torch.autograd.grad(divergence, adversarial)
-        adversarial = adversarial.detach() + STEP_SIZE * gradient.sign()
-        adversarial = torch.min(torch.max(adversarial, images - EPS), images + EPS).clamp(0, 1)
-    model.train()
-    return adversarial
+def with_share(row: Row, share: float, least: float | None = None) -> Row:
+    aim = "" if least is None else f" (target {least:.0%}{', missed' * (share < least)})"
+    return replace(row, facts=row.facts | {SHARE: f"{share:.0%}{aim}"})
 
 
-def _js(logits: Tensor, other_logits: Tensor) -> Tensor:
-    p, q = logits.softmax(1), other_logits.softmax(1)
-    middle = ((p + q) / 2).clamp(1e-7, 1).log()
-    return (F.kl_div(middle, p, reduction="batchmean") + F.kl_div(middle, q, reduction="batchmean")) / 2
+def _step_row(case: Case, target: float) -> Row:
+    device = case.setting.device
+    row = race(
+        f"AugRmixAT step, {case.title}, {case.precision}",
+        case.ours(compile="off"),
+        {stock.PUBLISHED: case.peer(stock.Style())},
+        case.setting,
+        check=case.check,
+        target=None if case.precision == "fp32" else target,
+        warm_up=case.warm_up,
+        rounds=3,
+    )
+    share = share_of_ceiling(row.ours, case.peer(stock.eager(device)), device, case.precision)
+    return with_share(row, share, _LEAST_SHARES.get(("cuda", case.model)) if device.type == "cuda" else None)
 
 
-def _published(model: nn.Module, levels: Tensor, labels: Tensor) -> Work:
-    """fp32, eager and NCHW. On a GPU its AugMix is made beforehand, as if its workers always kept up."""
-    model = copy.deepcopy(model).to(memory_format=torch.contiguous_format)
-    optimizer = torch.optim.SGD(model.parameters(), LR, momentum=0.9, weight_decay=5e-4)
-    images = (levels / 255).contiguous()
-    pictures, augmix = [v2.functional.to_pil_image(image) for image in levels.cpu()], v2.AugMix(all_ops=False)
+def _attack_row(case: Case) -> Row:
+    device, (images, labels, _), attack = case.setting.device, case.batch, fa.PGD()
+    model = fa.create_model(case.model, CLASSES).to(device).eval()
 
-    def augmented() -> Tensor:
-        return (
-            torch.stack([v2.functional.to_image(augmix(each)) for each in pictures]).to(images.device) / 255
-        )
+    @autocast(device, case.precision)
+    def ours(images: torch.Tensor) -> tuple[torch.Tensor]:
+        return (attack(model, images),)
 
-    ready = augmented() if images.is_cuda else None
-
-    def work() -> int:
-        views = [images, augmented() if ready is None else ready, _published_attack(model, images)]
-        mixed, targets = plain_rmix(torch.cat(views, dim=1), labels)  # as channels, to share one mask
-        clean, *others = model(torch.cat(mixed.chunk(3, dim=1))).chunk(3)
-        optimizer.zero_grad()
-        (F.cross_entropy(clean, targets) + sum(_js(clean, other) for other in others)).backward()
-        optimizer.step()
-        return len(images)
-
-    return work
-
-
-def _stepping(model: nn.Module, method: Method, levels: Tensor, precision: str) -> Callable[[], Tensor]:
-    step = TrainStep(copy.deepcopy(model), method, precision=precision)
-    images, ids, numbers = levels / 255, torch.arange(len(levels), device=levels.device), count()
-    return lambda: step(images, ids % CLASSES, ids + len(ids) * next(numbers), LR)
-
-
-def _row(
-    name: str,
-    method: Callable[[], Method],
-    model: nn.Module,
-    levels: Tensor,
-    peers: dict[str, Work],
-    target: float | None,
-    setting: Setting,
-) -> Row:
-    precision = default_precision(setting.device)
+    @autocast(device, case.precision)
+    def theirs() -> int:
+        return len(stock.attack(model, images, labels, "kl"))
 
     def check() -> None:
-        losses = [_stepping(model, method(), levels[:8], each)() for each in (precision, "fp32")]
-        torch.testing.assert_close(*losses, rtol=0.02, atol=0)
-        assert not levels.is_cuda or graph_disagreement(setting.device) is None
+        with torch.no_grad():
+            clean = model(images)
+        found = ours(images)[0], stock.attack(model, images, labels, "kl")
+        with torch.no_grad():
+            mine, plain = ((model(each) - clean).norm() for each in found)
+        assert mine > 0.8 * plain, "the attack moves the logits less than a plain one in fp32"
 
-    ours, warm_up = _work(model, method(), levels), WARM_UP_CALLS + 1 if levels.is_cuda else 0
-    with torch.backends.cudnn.flags(enabled=True, benchmark=True):
-        title = f"{name}, batch {len(levels)}, {precision}"
-        return race(title, ours, peers, setting, check=check, target=target, warm_up=warm_up, rounds=3)
+    replayed = Graphed(ours, device) if images.is_cuda else ours
+    row = race(
+        f"PGD-10 with the KL loss, {case.title}, {case.precision}",
+        lambda: len(replayed(images)[0]),
+        {"stock, eager": theirs},
+        case.setting,
+        check=check,
+        warm_up=case.warm_up,
+    )
+    share = share_of_ceiling(row.ours, theirs, device, case.precision)
+    return with_share(row, share, _LEAST_SHARES.get((device.type, case.model)))
 
 
-def _work(model: nn.Module, method: Method, levels: Tensor) -> Work:
-    step = _stepping(model, method, levels, default_precision(levels.device))
-    return lambda: len(levels) * step().numel()
-
-
-def _dualaug(selection: str) -> Method:
-    return Standard(fa.DualAug(fa.AutoAugment("cifar10"), finish=fa.Cutout(16), selection=selection))
+def _dualaug_row(case: Case) -> Row:
+    return race(
+        f"DualAug step, {case.title}, {case.precision}",
+        case.ours(compile="off"),
+        {"our step without DualAug": case.ours(compile="off", selection="basic")},
+        case.setting,
+        check=case.check,
+        target=1 / 1.8,
+        warm_up=case.warm_up,
+    )
 
 
 def rows(setting: Setting) -> Iterator[Row]:
-    if setting.data is None or not (folder := setting.data / "cifar10-jpeg" / "test").is_dir():
-        return
-    device = setting.device
-    for name, size, target in CASES[device.type]:
-        model, levels = fa.create_model(name, CLASSES).to(device), real_batch(folder, 32, size, device)
-        published = {
-            "the published loop, fp32": _published(model, levels, torch.arange(size, device=device) % CLASSES)
-        }
-        aim = None if default_precision(device) == "fp32" else target
-        yield _row(
-            f"AugRmixAT step, {name}", partial(fa.AugRmixAT, CLASSES), model, levels, published, aim, setting
-        )
-        plain = {"our step without DualAug": _work(model, _dualaug("basic"), levels)}
-        yield _row(
-            f"DualAug step, {name}", partial(_dualaug, "detector"), model, levels, plain, 1 / 1.8, setting
-        )
+    assert setting.device.type != "cuda" or graph_disagreement(setting.device) is None
+    with training_on(setting.device):
+        for model, batch_size, target in CASES[setting.device.type]:
+            case = Case(setting, "augrmixat", model, batch_size)
+            yield _step_row(case, target)
+            yield _attack_row(case)
+            yield _dualaug_row(replace(case, method="dualaug"))

@@ -1,0 +1,55 @@
+"""What each measure adds to the speed of an AugRmixAT step, on top of those before it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import nn
+
+from bench import stock
+from bench.cases import Case, hook_all
+from bench.step import CASES
+from bench.timing import Figures, Setting
+from fastaug.benchmarking.timing import Work, speeds
+from fastaug.training.learner import training_on
+
+
+def _ladder(case: Case) -> dict[str, Work]:
+    device, plain = case.setting.device, {"graphs": "off", "compile": "off"}
+    cached = stock.Style(cached=True)
+    rungs = {
+        "The published loop": case.peer(stock.Style()),
+        "The clean output cached, and a fused optimiser": case.peer(cached),
+        "Channels-last": case.peer(replace(cached, layout=torch.channels_last)),
+        f"AMP in {case.precision}": case.peer(stock.eager(device)),
+        "fastaug's attack and mixer, and AugMix as well": case.ours(
+            partial(hook_all, kind=nn.BatchNorm2d), **plain
+        ),
+    }
+    if device.type == "cpu":
+        rungs["BN and ReLU fused in the update"] = case.ours(partial(hook_all, kind=nn.Conv2d), **plain)
+    rungs["BN folded in the attack"] = case.ours(**plain)
+    if device.type == "cuda":
+        rungs["CUDA graphs"] = case.ours(compile="off")
+    torch.compiler.reset()
+    return rungs | {"torch.compile in place of folding and fusing": case.ours(compile="on")}
+
+
+def rows(setting: Setting) -> Iterator[Figures]:
+    with training_on(setting.device):
+        for model, batch_size, _ in CASES[setting.device.type]:
+            case = Case(setting, "augrmixat", model, batch_size)
+            case.check()
+            rungs = _ladder(case)
+            measured = speeds(
+                [*rungs.values()], setting.seconds, setting.device, warm_up=case.warm_up, rounds=3
+            )
+            for name, speed, before in zip(rungs, measured, [measured[0], *measured], strict=False):
+                facts = {
+                    "Images/s": speed.images_per_s,
+                    "Ratio to the line above": speed.images_per_s / before.images_per_s,
+                    "To the first line": speed.images_per_s / measured[0].images_per_s,
+                    "First step, s": speed.first_call_s,
+                }
+                yield Figures(f"What each measure adds: AugRmixAT, {case.title}", name, facts)
