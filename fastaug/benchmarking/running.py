@@ -46,6 +46,8 @@ def _settings(data: Any, model: Any, options: dict[str, Any]) -> Settings:
         raise TypeError(f"benchmark has no argument {unknown[0]!r}")
     if not isinstance(model, str | nn.Module | None):
         raise TypeError(f"model must be a name, an import path or an nn.Module, not a {type(model).__name__}")
+    if isinstance(model, nn.Module) and not any(weight.requires_grad for weight in model.parameters()):
+        raise ValueError("the model has no weight that requires a gradient, so there is no step to time")
     # Any name makes the defaults those for real data.
     name = None if data is None else os.fspath(data) if _is_path(data) else type(data).__name__
     return resolve(TrainConfig(data=name, model=model if isinstance(model, str) else None, **options))

@@ -251,6 +251,7 @@ def test_earlier_results_and_other_files_are_kept(tmp_path, plotted):
         ({"model": "vgg"}, "unknown model"),
         ({"model": with_bn}, "nn.Module, not a function"),
         ({"model": with_bn(2)}, r"logits of shape \(2, 3\)"),
+        ({"model": with_bn(3).requires_grad_(False)}, "no weight that requires a gradient"),
         ({"method": "magic"}, "unknown method"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"batchsize": 8}, "no argument 'batchsize'"),
@@ -285,3 +286,9 @@ def test_two_ranks(tmp_path):
     reasons = {(row["stage"], row["pipeline"]): row["reason"] for row in first["rows"] if row["reason"]}
     assert reasons.keys() == {("loader", "stream"), ("loader", "own"), ("whole", "own")}
     assert reasons["loader", "stream"] == "it failed on another rank"
+
+
+@pytest.mark.gpu
+def test_replayed_graphs_pass_their_checks():
+    result = fa.benchmark(seconds=0.1, pipeline="resident", backend="triton")
+    assert result.subject.graphs and not any(row.reason for row in result.rows)
