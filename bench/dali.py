@@ -14,13 +14,13 @@ import torch
 from PIL import Image
 
 import fastaug as fa
+from bench.loader_peers import dali_epochs
 from bench.timing import Row, Setting, Work, race
 from fastaug.pipelines.choosing import is_installed
 from fastaug.pipelines.folders import images_under
 
 _BATCH = 60
 _BATCHES = {"cpu": 10, "cuda": 100}  # in an epoch
-_AHEAD = 2  # batches, which is the default of both
 _SIZE = 224
 _COMMON_SIZE = (500, 375)
 _WRAPPER = 1 / 1.1  # our loader may take a tenth longer than DALI alone
@@ -35,31 +35,16 @@ def linked(paths: list[str], root: Path, setting: Setting) -> Path:
 
 
 def bare(root: Path, device: torch.device, resized_crop: bool) -> Work:
-    """The operators of DALI's ImageNet example, with results handed to torch uncopied, as by its iterator."""
-    from nvidia.dali import Pipeline, fn
-    from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
+    """The operators of DALI's ImageNet example."""
+    from nvidia.dali import fn
 
-    place, device_id = ("mixed", device.index or 0) if device.type == "cuda" else ("cpu", None)
-    pipeline = Pipeline(_BATCH, torch.get_num_threads(), device_id, seed=0, prefetch_queue_depth=1)
-    with pipeline:
+    def graph(place: str) -> tuple[Any, Any]:
         files, labels = fn.readers.file(file_root=str(root), shuffle_after_epoch=True)
         if resized_crop:
-            images = fn.resize(fn.decoders.image_random_crop(files, device=place), size=[_SIZE, _SIZE])
-        else:
-            images = fn.decoders.image(files, device=place)
-        pipeline.set_outputs(images, labels)
+            return fn.resize(fn.decoders.image_random_crop(files, device=place), size=[_SIZE, _SIZE]), labels
+        return fn.decoders.image(files, device=place), labels
 
-    def epoch() -> int:
-        batches = _BATCHES[device.type]
-        for step in range(batches + _AHEAD):
-            if step < batches:
-                pipeline.schedule_run()
-            if step >= _AHEAD:
-                for output in pipeline.outputs():
-                    to_torch_tensor(output.as_tensor(), copy=False)
-        return batches * _BATCH
-
-    return epoch
+    return dali_epochs(graph, _BATCH * _BATCHES[device.type], _BATCH, device)
 
 
 def _row(name: str, root: Path, transform: Callable | None, setting: Setting, target: float | None) -> Row:

@@ -1,15 +1,15 @@
 """Beside FFCV's own loader, decoders and transforms, on one .beton file and as many threads."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 import fastaug as fa
+from bench.loader_peers import epoch, ffcv_crop_and_flip, ffcv_loader, import_ffcv
 from bench.timing import Row, Setting, race
 from fastaug.pipelines import open_source
 from fastaug.pipelines.choosing import is_installed
@@ -19,25 +19,6 @@ from fastaug.pipelines.pack import pack
 _WRAPPER = 1 / 1.1  # our loader may take a tenth longer than FFCV alone
 _PHOTOS = 512  # in an epoch, so that starting one does not weigh much
 _JPEG_LEVELS = 2.0  # the mean difference that FFCV's fast inverse DCT may make
-
-
-def _epoch(loader: Iterable[Sequence[Tensor]]) -> int:
-    return sum(len(images) for images, _ in loader)
-
-
-def _bare(path: Path, batch_size: int, stages: list[Any], device: torch.device) -> Any:
-    from ffcv.fields.decoders import IntDecoder
-    from ffcv.loader import Loader, OrderOption
-    from ffcv.transforms import Squeeze, ToDevice, ToTensor, ToTorchImage
-
-    def sent() -> list[Any]:
-        return [ToTensor(), *([ToDevice(device)] if device.type == "cuda" else [])]
-
-    pipelines = {"image": [*stages, *sent(), ToTorchImage()], "label": [IntDecoder(), *sent(), Squeeze()]}
-    threads = torch.get_num_threads()
-    return Loader(
-        str(path), batch_size, threads, order=OrderOption.RANDOM, pipelines=pipelines, drop_last=False
-    )
 
 
 def _race(
@@ -56,21 +37,21 @@ def _race(
         if not torch.equal(labels, wanted) or levels > (_JPEG_LEVELS if ours.source.encoded else 0):
             raise AssertionError(f"{name}: the batch is {levels:.3g} levels from the stream pipeline's")
 
-    peers = {"FFCV": partial(_epoch, bare)}
-    return race(name, partial(_epoch, ours), peers, setting, check=check, target=target, warm_up=0)
+    peers = {"FFCV": partial(epoch, bare, setting.device)}
+    return race(
+        name, partial(epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
+    )
 
 
 def _small_rows(cifar: Path, path: Path, setting: Setting) -> Iterator[Row]:
     from ffcv.fields.decoders import SimpleRGBImageDecoder
-    from ffcv.transforms import RandomHorizontalFlip, RandomTranslate
 
     pack(cifar, path, encoding="raw")
     transform = fa.Compose([fa.RandomCrop(32, padding=4), fa.RandomHorizontalFlip()])
-    stages = [SimpleRGBImageDecoder(), RandomHorizontalFlip(), RandomTranslate(4)]
-    bare = _bare(path, 256, stages, setting.device)
+    bare = ffcv_loader(path, 256, ffcv_crop_and_flip(32, resized=False), setting.device)
     yield _race("resident pipeline, crop and flip, 32x32", path, "resident", transform, bare, setting, 4)
     yield _race("ffcv pipeline, raw, crop and flip, 32x32", path, "ffcv", transform, bare, setting, _WRAPPER)
-    bare = _bare(path, 256, [SimpleRGBImageDecoder()], setting.device)
+    bare = ffcv_loader(path, 256, [SimpleRGBImageDecoder()], setting.device)
     yield _race("ffcv pipeline, raw, reading alone, 32x32", path, "ffcv", None, bare, setting, _WRAPPER)
 
 
@@ -81,7 +62,7 @@ def _photo_row(photos: Path, path: Path, setting: Setting) -> Row:
     cycle = [index % len(files) for index in range(_PHOTOS)]
     repeated = FileSource(photos, [files.describe(i) for i in cycle], files.labels[cycle], files.classes)
     pack(repeated, path, encoding="jpeg")
-    bare = _bare(path, 64, [RandomResizedCropRGBImageDecoder((224, 224))], setting.device)
+    bare = ffcv_loader(path, 64, [RandomResizedCropRGBImageDecoder((224, 224))], setting.device)
     name = "ffcv pipeline, JPEG, resized crop to 224"
     return _race(name, path, "ffcv", fa.RandomResizedCrop(224), bare, setting, _WRAPPER)
 
@@ -89,8 +70,7 @@ def _photo_row(photos: Path, path: Path, setting: Setting) -> Row:
 def rows(setting: Setting) -> Iterator[Row]:
     if setting.data is None or not is_installed("ffcv"):
         return
-    import fastaug.pipelines.ffcv_pipeline  # noqa: F401 (imports FFCV, but keeps torch's thread count)
-
+    import_ffcv()
     with tempfile.TemporaryDirectory() as folder:
         if (cifar := setting.data / "cifar10-jpeg").is_dir():
             yield from _small_rows(cifar, Path(folder, "small.beton"), setting)

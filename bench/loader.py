@@ -14,7 +14,7 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import fastaug as fa
 from bench import loader_peers as peers
-from bench.loader_data import Corpora, Corpus, InMemory
+from bench.loader_data import Corpora, Corpus
 from bench.timing import Row, Setting, Work, compared, on_threads
 from fastaug.benchmarking.timing import Speed, speeds
 from fastaug.kernels.draws import Draws
@@ -135,7 +135,7 @@ class Matrix:
             stages = peers.torchvision_stages(case.side, case.photos, case.augmix)
             in_memory = case.form != "folder"
             dataset = (
-                InMemory(corpus.arrays[0], corpus.labels, stages)
+                peers.InMemory(corpus.arrays[0], corpus.labels, stages)
                 if in_memory
                 else ImageFolder(source, stages)
             )

@@ -2,38 +2,22 @@
 
 import io
 import tarfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset
 
 import fastaug as fa
+from bench.loader_peers import InMemory
 from fastaug.pipelines.folders import images_under
 from fastaug.pipelines.pack import pack
 
 _CLASSES = 10
 _CUT_OUTS = 240  # different images of a size that neither data set has
-
-
-class InMemory(Dataset):
-    """As torchvision keeps CIFAR."""
-
-    def __init__(self, images: np.ndarray, labels: Sequence[int], transform: Any = None) -> None:
-        self.images, self.labels, self.transform = images, labels, transform
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        image = Image.fromarray(self.images[index])
-        return self.transform(image) if self.transform else image, self.labels[index]
 
 
 @dataclass

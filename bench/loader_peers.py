@@ -12,13 +12,26 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
 
-from bench.timing import Work
+from bench.timing import Work, on_threads
 
 PADDING = 4
 _AHEAD = 2  # batches, which is the default of DALI and of fastaug
 Graph = Callable[[str], tuple[Any, Any]]  # from the decoder's device to DALI's images and labels
+
+
+class InMemory(Dataset):
+    """As torchvision keeps CIFAR."""
+
+    def __init__(self, images: np.ndarray, labels: Sequence[int], transform: Any = None) -> None:
+        self.images, self.labels, self.transform = images, labels, transform
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        image = Image.fromarray(self.images[index])
+        return self.transform(image) if self.transform else image, self.labels[index]
 
 
 def epoch(loader: Iterable[Sequence[Tensor]], device: torch.device, dtype: torch.dtype | None = None) -> int:
@@ -39,8 +52,10 @@ def data_loader(dataset: Dataset, batch_size: int, device: torch.device) -> Data
     )  # fmt: skip
 
 
-def torchvision_stages(side: int, resized: bool, augmix: bool = False) -> transforms.Compose:
+def torchvision_stages(side: int, resized: bool, augmix: bool = False) -> Any:
     """Crop, flip and, if asked for, timm's AugMix, from a PIL image to uint8."""
+    from torchvision import transforms
+
     crop = transforms.RandomResizedCrop(side) if resized else transforms.RandomCrop(side, PADDING)
     policy = []
     if augmix:
@@ -51,24 +66,32 @@ def torchvision_stages(side: int, resized: bool, augmix: bool = False) -> transf
     return transforms.Compose([crop, transforms.RandomHorizontalFlip(), *policy, transforms.PILToTensor()])
 
 
-def dali_epochs(graph: Graph, count: int, batch_size: int, device: torch.device) -> Work:
-    """Results are handed to torch uncopied, as by DALI's iterator."""
+def dali_pipeline(graph: Graph, batch_size: int, device: torch.device) -> Any:
     from nvidia.dali import Pipeline
-    from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
 
     place, device_id = ("mixed", device.index or 0) if device.type == "cuda" else ("cpu", None)
     pipeline = Pipeline(batch_size, torch.get_num_threads(), device_id, seed=0, prefetch_queue_depth=1)
     with pipeline:
         pipeline.set_outputs(*graph(place))
-    batches = count // batch_size
+    return pipeline
+
+
+def from_dali(outputs: Sequence[Any]) -> list[Tensor]:
+    """Uncopied, as by DALI's iterator."""
+    from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
+
+    return [to_torch_tensor(output.as_tensor(), copy=False) for output in outputs]
+
+
+def dali_epochs(graph: Graph, count: int, batch_size: int, device: torch.device) -> Work:
+    pipeline, batches = dali_pipeline(graph, batch_size, device), count // batch_size
 
     def work() -> int:
         for step in range(batches + _AHEAD):
             if step < batches:
                 pipeline.schedule_run()
             if step >= _AHEAD:
-                for output in pipeline.outputs():
-                    to_torch_tensor(output.as_tensor(), copy=False)
+                from_dali(pipeline.outputs())
         return batches * batch_size
 
     return work
@@ -104,12 +127,17 @@ def dali_crop_and_flip(source: Any, batch_size: int, side: int, resized: bool, d
     return graph
 
 
-def _import_ffcv() -> None:
-    import fastaug.pipelines.ffcv_pipeline  # noqa: F401 (imports FFCV, but keeps torch's thread count)
+def import_ffcv() -> None:
+    """FFCV would set torch's thread count."""
+    with on_threads(torch.get_num_threads()):
+        import ffcv  # noqa: F401
+    from fastaug.kernels.ffcv_guard import guard_if_imported
+
+    guard_if_imported()
 
 
 def ffcv_crop_and_flip(side: int, resized: bool) -> list[Any]:
-    _import_ffcv()
+    import_ffcv()
     from ffcv.fields.decoders import RandomResizedCropRGBImageDecoder, SimpleRGBImageDecoder
     from ffcv.transforms import RandomHorizontalFlip, RandomTranslate
 
@@ -134,7 +162,7 @@ def ffcv_loader(path: Path, batch_size: int, stages: list[Any], device: torch.de
 
 
 def ffcv_writer(dataset: Any, path: Path, mode: str) -> Work:
-    _import_ffcv()
+    import_ffcv()
     from ffcv.fields import IntField, RGBImageField
     from ffcv.writer import DatasetWriter
 

@@ -4,7 +4,7 @@ Each piece of work is a whole epoch, so that neither side works ahead in the oth
 """
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.data import DataLoader, Subset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 from torchvision.transforms.functional import pil_to_tensor, resized_crop
 
 import fastaug as fa
 from bench import dali
+from bench.loader_peers import InMemory, data_loader, epoch, torchvision_stages
 from bench.timing import Row, Setting, race
 from fastaug.augment.framing import split_framing
 from fastaug.pipelines.choosing import is_installed
@@ -32,23 +32,6 @@ _BATCHES_PER_THREAD = 4  # in an epoch, so that all of DataLoader's workers are 
 _CHECKED = 4  # images
 
 
-class _InMemory(Dataset):
-    """As torchvision keeps CIFAR."""
-
-    def __init__(self, images: np.ndarray, labels: Sequence[int], transform: Any) -> None:
-        self.images, self.labels, self.transform = images, labels, transform
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, int]:
-        return self.transform(Image.fromarray(self.images[index])), self.labels[index]
-
-
-def _epoch(loader: Iterable[Sequence[Tensor]], device: torch.device) -> int:
-    return sum(len(images.to(device, non_blocking=True)) for images, _ in loader)
-
-
 def _ours(source: Any, batch_size: int, setting: Setting, **options: Any) -> fa.Loader:
     threads = torch.get_num_threads()
     return fa.Loader(
@@ -56,24 +39,9 @@ def _ours(source: Any, batch_size: int, setting: Setting, **options: Any) -> fa.
     )
 
 
-def _theirs(dataset: Dataset, batch_size: int, setting: Setting) -> DataLoader:
-    return DataLoader(
-        dataset, batch_size, shuffle=True, num_workers=torch.get_num_threads(), persistent_workers=True,
-        pin_memory=setting.device.type == "cuda",
-    )  # fmt: skip
-
-
 def _one_epoch_of(dataset: ImageFolder, batch_size: int) -> Subset:
     count = batch_size * _BATCHES_PER_THREAD * torch.get_num_threads()
     return Subset(dataset, np.linspace(0, len(dataset), count, endpoint=False).astype(int).tolist())
-
-
-def _with_timm_augmix(crop: Any, side: int) -> transforms.Compose:
-    from timm.data.auto_augment import augment_and_mix_transform
-
-    options = {"interpolation": Image.Resampling.BILINEAR, "translate_pct": 0.3, "img_mean": (0, 0, 0)}
-    augmix = augment_and_mix_transform("augmix-m3-w3", options | {"translate_const": side // 3})
-    return transforms.Compose([crop, transforms.RandomHorizontalFlip(), augmix, transforms.ToTensor()])
 
 
 def _with_augmix(crop: Any, backend: str | None = None) -> fa.Compose:
@@ -92,9 +60,9 @@ def _augmix_row(
         levels = 255 * (next(iter(ours))[0][:_CHECKED] - next(iter(plain))[0]).abs().mean()
         assert levels < 0.5, f"{name}: {levels:.3g} levels from the kornia back end"
 
-    peers = {"DataLoader with timm": partial(_epoch, peer, setting.device)}
+    peers = {"DataLoader with timm": partial(epoch, peer, setting.device, torch.float32)}
     return race(
-        name, partial(_epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
+        name, partial(epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
     )
 
 
@@ -116,19 +84,20 @@ def _beside_dali(photos: Path, setting: Setting) -> Row:
 
         peers = {"DALI": dali.bare(root, setting.device, resized_crop=True)}
         name = f"stream pipeline: decode and resized crop to {_SIZE}"
-        target = (
-            1.0 if setting.device.type == "cpu" else None
-        )  # on a GPU, DALI does not decode on these threads
+        # On a GPU, DALI does not decode on these threads.
+        target = 1.0 if setting.device.type == "cpu" else None
         return race(
-            name, partial(_epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
+            name, partial(epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
         )
 
 
 def _photos_with_augmix(photos: Path, setting: Setting) -> Row:
-    crop, augment = fa.RandomResizedCrop(_SIZE), _with_timm_augmix(transforms.RandomResizedCrop(_SIZE), _SIZE)
+    crop, augment = fa.RandomResizedCrop(_SIZE), torchvision_stages(_SIZE, resized=True, augmix=True)
     files = _one_epoch_of(ImageFolder(photos), _PHOTO_BATCH)
     ours = _ours(files, _PHOTO_BATCH, setting, transform=_with_augmix(crop), pipeline="stream")
-    peer = _theirs(_one_epoch_of(ImageFolder(photos, augment), _PHOTO_BATCH), _PHOTO_BATCH, setting)
+    peer = data_loader(
+        _one_epoch_of(ImageFolder(photos, augment), _PHOTO_BATCH), _PHOTO_BATCH, setting.device
+    )
     name = f"stream pipeline: decode, resized crop to {_SIZE}, flip and AugMix"
     return _augmix_row(name, ours, crop, peer, setting, 3.0)
 
@@ -137,19 +106,18 @@ def _small_with_augmix(cifar: Path, setting: Setting) -> Row:
     pictures, labels = zip(*_one_epoch_of(ImageFolder(cifar), _SMALL_BATCH), strict=True)
     images, crop = np.stack(pictures), fa.RandomCrop(32, padding=4)
     ours = _ours((images, labels), _SMALL_BATCH, setting, transform=_with_augmix(crop), pipeline="resident")
-    augment = _with_timm_augmix(transforms.RandomCrop(32, padding=4), 32)
-    peer = _theirs(_InMemory(images, labels, augment), _SMALL_BATCH, setting)
+    augment = torchvision_stages(32, resized=False, augmix=True)
+    peer = data_loader(InMemory(images, labels, augment), _SMALL_BATCH, setting.device)
     return _augmix_row("resident pipeline: crop, flip and AugMix, 32x32", ours, crop, peer, setting, None)
 
 
 def _first_epoch(cifar: Path, setting: Setting) -> Row:
     def ours() -> int:
-        return _epoch(_ours(cifar, _SMALL_BATCH, setting, pipeline="resident"), setting.device)
+        return epoch(_ours(cifar, _SMALL_BATCH, setting, pipeline="resident"), setting.device)
 
     def theirs() -> int:
-        return _epoch(
-            _theirs(ImageFolder(cifar, transforms.ToTensor()), _SMALL_BATCH, setting), setting.device
-        )
+        loader = data_loader(ImageFolder(cifar, transforms.PILToTensor()), _SMALL_BATCH, setting.device)
+        return epoch(loader, setting.device, torch.float32)
 
     def check() -> None:
         mine = next(iter(fa.Loader(cifar, _SMALL_BATCH, pipeline="resident", device=setting.device)))
