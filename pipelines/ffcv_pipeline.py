@@ -101,16 +101,25 @@ class _Decoder(SimpleRGBImageDecoder):
         else:
             window, box = frames.window.contiguous().numpy(), frames.box.contiguous().numpy()
             read = partial(read_framed, file, records, window, box, rgb, done)
-        if self._threads == 1 or 4 * count <= self._per_task:
-            read(0, count)
-        else:
-            parts = even_parts(count, self._threads, self._per_task)
-            list(_pool(self._threads).map(lambda part: read(part.start, part.stop), parts))
+        self._in_parts(read, count)
         if rgb is not out:
             out[:] = rgb[..., :1]
         if not done.all():
             for at in np.flatnonzero(~done).tolist():
                 self._second_try(order, at)
+
+    def _in_parts(self, read: Callable[[int, int], None], count: int) -> None:
+        threads = self._threads if 4 * count > self._per_task else 1
+        parts = iter(even_parts(count, threads, self._per_task))
+
+        def work() -> None:
+            for part in parts:
+                read(part.start, part.stop)
+
+        others = [_pool(self._threads).submit(work) for _ in range(threads - 1)]
+        work()
+        for other in others:
+            other.result()
 
     def _second_try(self, order: _Order, at: int) -> None:
         """Pillow reads a JPEG that is merely odd, and says what is wrong with one that is damaged."""
@@ -166,6 +175,11 @@ class _Reader(EpochIterator):
             self.join()
 
 
+def _apart(part: torch.Tensor) -> torch.Tensor:
+    """Part of a load as a tensor with a storage of its own, which on a CPU takes no copy."""
+    return torch.from_numpy(part.numpy()) if part.is_cpu else part.clone()
+
+
 class FfcvPipeline:
     def __init__(self, job: Job) -> None:
         if not isinstance(job.source, BetonSource):
@@ -199,18 +213,14 @@ class FfcvPipeline:
         job, source = self.job, self._source
         with naming(source.name):
             source.check_unchanged(source.beton)
-        # A batch that is handed out as it was read must not share its memory with others.
-        per_load = (
-            1 if job.only_frames else max(1, int(_PIXELS_PER_LOAD / (epoch.batch_size * job.most_pixels)))
-        )
-        loads, side_stream = (
-            replace(epoch, batch_size=per_load * epoch.batch_size),
-            side_stream_for(job.device),
-        )
+        per_load = max(1, int(_PIXELS_PER_LOAD / (epoch.batch_size * job.most_pixels)))
+        loads = replace(epoch, batch_size=per_load * epoch.batch_size)
+        side_stream = side_stream_for(job.device)
         # One buffer is being filled and one is in use, beside those in the queue.
         count = min(self._loader.batches_ahead + 2, len(loads))
         ring = [Buffer(job, min(loads.batch_size, len(epoch.indices)), side_stream) for _ in range(count)]
         with closing(_Reader(self._loader, job, source, loads, ring)) as reader:
             framed = (images for load in reader.framed() for images in load.split(epoch.batch_size))
             for request, images in zip(epoch, framed, strict=True):
+                images = _apart(images) if job.only_frames else images
                 yield job.finish(images, job.labels(request), request.draws)

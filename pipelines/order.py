@@ -13,7 +13,7 @@ from fastaug.kernels.draws import Draws, derive_seed, sample_ids
 
 def permutation(seed: int, count: int) -> np.ndarray:
     """From our own hash, so that a stored position means the same under any torch or NumPy."""
-    return Draws(seed, torch.arange(count)).permutation().numpy()
+    return Draws(seed, torch.from_numpy(np.arange(count))).permutation().numpy()
 
 
 def balanced_subset(labels: np.ndarray, limit: int) -> np.ndarray:
@@ -51,6 +51,11 @@ class Sharding:
         return samples.take(np.arange(places.start, places.stop, places.step), mode="wrap")
 
 
+def _host_ids(indices: np.ndarray, epoch: int) -> Tensor:
+    """In NumPy: after a long tensor operation, torch's threads spin and keep the decoders from a core."""
+    return torch.from_numpy(sample_ids(indices, epoch))  # type: ignore[arg-type]
+
+
 @dataclass(frozen=True, slots=True)
 class Request:
     """One batch that a pipeline is to make."""
@@ -62,7 +67,7 @@ class Request:
     @property
     def host_draws(self) -> Draws:
         """The same draws on the CPU, which any thread may use."""
-        return Draws(self.draws.seed, sample_ids(torch.from_numpy(self.indices), self.epoch))
+        return Draws(self.draws.seed, _host_ids(self.indices, self.epoch))
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Epoch:
 
     @cached_property
     def _ids(self) -> Tensor:
-        return sample_ids(torch.from_numpy(self.indices), self.number).to(self.device)
+        return _host_ids(self.indices, self.number).to(self.device)
 
     def __len__(self) -> int:
         return -(-len(self.indices) // self.batch_size)
