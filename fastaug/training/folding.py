@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from fastaug.training import onednn
 from fastaug.training.frozen import frozen, is_compiled
-from fastaug.training.losses import widened
 from fastaug.training.models import PreActBlock
-from fastaug.training.patching import is_plain, patched
+from fastaug.training.patching import is_plain, patched, scale_and_shift
 
 Layer = Callable[[Tensor], Tensor]
 # By name, because importing torchvision takes a second.
@@ -27,12 +26,6 @@ def _plain(layer: Any, kind: type) -> Any:
     if not is_plain(layer, kind):
         raise _Unusual
     return layer
-
-
-def _affine(norm: Any) -> tuple[Tensor, Tensor]:
-    """The scale and the shift of each channel."""
-    scale = norm.weight.detach() * (widened(norm.running_var) + norm.eps).rsqrt()
-    return scale, norm.bias.detach() - norm.running_mean * scale
 
 
 def _autocast(x: Tensor) -> Tensor:
@@ -58,7 +51,7 @@ class _Convolution:
     def _fold(self, dtype: torch.dtype, packed: bool) -> Layer:
         layer, relu, weight, bias = self._layer, self._relu, self._layer.weight.detach(), None
         if self._norm is not None:
-            scale, shift = _affine(self._norm)
+            scale, shift = scale_and_shift(self._norm)
             weight, bias = weight * scale[:, None, None, None], shift.to(dtype)
         weight = weight.to(dtype)
         if packed:
@@ -75,13 +68,22 @@ class _Activation:
     """A BN that follows no convolution, and its ReLU. Backward, that is only a mask and a scale."""
 
     def __init__(self, norm: nn.Module) -> None:
-        self.norm = _plain(norm, nn.BatchNorm2d)
-        self._scales: dict[torch.dtype, Tensor] = {}
+        self._norm = _plain(norm, nn.BatchNorm2d)
+        self._ready: dict[tuple[torch.dtype, bool], Layer] = {}
 
     def __call__(self, x: Tensor) -> Tensor:
-        if x.dtype not in self._scales:
-            self._scales[x.dtype] = _affine(self.norm)[0].to(x.dtype)[:, None, None]
-        return _Activated.apply(x, self.norm, self._scales[x.dtype])
+        if (key := (x.dtype, onednn.serves(x))) not in self._ready:
+            self._ready[key] = self._prepare(*key)
+        return self._ready[key](x)
+
+    def _prepare(self, dtype: torch.dtype, on_cpu: bool) -> Layer:
+        scale, shift = scale_and_shift(self._norm)
+        if on_cpu:
+            from fastaug.training.cpu_norm import Affine  # only a CPU needs Numba for this
+
+            return Affine(scale, shift, relu=True)
+        scale = scale.to(dtype)[:, None, None]
+        return lambda x: _Activated.apply(x, self._norm, scale)
 
 
 class _Activated(torch.autograd.Function):

@@ -33,7 +33,9 @@ class Classifier(nn.Module):
             images = (images / 255).to(self.mean.dtype)
         if images.ndim != 4 or images.shape[1] != self.mean.shape[0]:
             raise ValueError(f"images must have shape (N, {len(self.mean)}, H, W), not {tuple(images.shape)}")
-        return self.features((images - self.mean) / self.std).mean((2, 3), dtype=self.head.weight.dtype)
+        # Pooled with its channels last, so that the gradient comes back in that layout.
+        features = self.features((images - self.mean) / self.std).permute(0, 2, 3, 1)
+        return features.mean((1, 2), dtype=self.head.weight.dtype)
 
     def classify(self, embedding: Tensor) -> Tensor:
         # The KL attack and the JS loss live on differences between logits, which 16 bits would round away.

@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
+
+from fastaug.training.losses import widened
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
@@ -18,6 +20,12 @@ def is_plain(layer: Any, kind: type) -> bool:
     if kind is nn.BatchNorm2d:
         return all(part is not None for part in (layer.weight, layer.bias, layer.running_var))
     return True
+
+
+def scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
+    """For each channel: all that a plain BN does in eval mode."""
+    scale = norm.weight.detach() * (widened(norm.running_var) + norm.eps).rsqrt()
+    return scale, norm.bias.detach() - norm.running_mean * scale
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from typing import cast
 
 import torch
@@ -11,6 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.training.distributed import share_statistics
+from fastaug.training.fusing import fused_norms
 from fastaug.training.graphs import Graphed, Tensors
 from fastaug.training.methods import Method
 from fastaug.training.precision import autocast
@@ -91,16 +91,9 @@ class TrainStep:
         with autocast(self._device, self._precision):
             return self._method.prepare(self._network, images, labels, self.draws(ids))
 
-    def _fusing(self) -> AbstractContextManager[None]:
-        if self._device.type != "cpu" or self._network is not self._model:
-            return nullcontext()
-        from fastaug.training.fused_norm import fused_norms  # only a CPU needs Numba for this
-
-        return fused_norms(self._model)
-
     def _update(self, inputs: Tensor, targets: Tensor) -> Tensors:
         self._optimizer.zero_grad()
-        with autocast(self._device, self._precision), self._fusing():
+        with autocast(self._device, self._precision), fused_norms(self._network):
             loss = self._method.loss(self._learner, inputs, targets)
         self.scaler.scale(loss).backward()
         if self._clip:

@@ -20,6 +20,7 @@ from fastaug.training import tensorboard
 from fastaug.training.config import EXECUTION, TrainConfig
 from fastaug.training.distributed import barrier, on_any_rank, process_group, summed, world_size
 from fastaug.training.frozen import frozen
+from fastaug.training.fusing import fused_norms
 from fastaug.training.learner import training_on
 from fastaug.training.meter import Meter, Tally
 from fastaug.training.precision import autocast
@@ -125,7 +126,12 @@ class _Trainer:
         """Clean accuracy. A request to stop cuts it short."""
         setup = self._setup
         correct = torch.zeros((), dtype=torch.int64, device=setup.device)
-        with frozen(setup.model), torch.no_grad(), autocast(setup.device, setup.precision):
+        with (
+            frozen(setup.model),
+            fused_norms(setup.model),
+            torch.no_grad(),
+            autocast(setup.device, setup.precision),
+        ):
             for images, labels in takewhile(lambda _: not self._stop_signal(), setup.validation):
                 correct += (setup.model(images).argmax(1) == labels).sum()
         return int(summed(correct.cpu())) / setup.validation.num_samples

@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 import fastaug as fa
-from fastaug.training.fused_norm import _normalised, fused_norms
+from fastaug.training.cpu_norm import normalised
+from fastaug.training.fusing import fused_norms
 from tests.training.models import batch, seeded
 
 SHAPES = [(2, 1, 1, 1), (3, 5, 7, 9), (37, 16, 32, 31), (5, 640, 8, 8), (300, 24, 13, 11)]
@@ -35,15 +36,27 @@ def test_equals_torch_in_float64(shape, dtype, bound, relu):
     expected = results(
         nn.Sequential(exact, nn.ReLU() if relu else nn.Identity()), exact, x.double(), gradient
     )
-    ours = results(lambda x: _normalised(norm, x, relu=relu), norm, x, gradient)
+    ours = results(lambda x: normalised(norm, x, relu=relu), norm, x, gradient)
     for mine, theirs in zip(ours, expected, strict=True):
         torch.testing.assert_close(mine, theirs, rtol=bound, atol=1e-5 * max(theirs.abs().max().item(), 1))
+
+
+@pytest.mark.parametrize("learns", [False, True])
+@pytest.mark.parametrize("relu", [False, True])
+def test_eval_mode_equals_torch(relu, learns):
+    norm, x, gradient = problem(SHAPES[1], torch.float32)
+    norm(x)
+    norm.eval().requires_grad_(learns)
+    inputs = [x.requires_grad_(), *[norm.weight, norm.bias] * learns]
+    ours, expected = normalised(norm, x, relu=relu), norm(x).relu() if relu else norm(x)
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, inputs, gradient) for y in (ours, expected)))
 
 
 def test_a_large_mean_costs_the_variance_no_digits():
     norm, x, _ = problem((64, 4, 16, 16), torch.float32, mean=10_000)
     norm.momentum = 1.0
-    _normalised(norm, x, relu=False)
+    normalised(norm, x, relu=False)
     torch.testing.assert_close(norm.running_var, x.double().var((0, 2, 3)).float())
 
 
@@ -52,14 +65,14 @@ def test_a_large_mean_costs_the_variance_no_digits():
 def test_what_is_not_finite_stays_so(dtype, wrong):
     norm, x, _ = problem((4, 3, 5, 5), dtype)
     x[1, 2, 3, 4] = wrong
-    assert _normalised(norm, x, relu=True).isnan().all((0, 2, 3)).tolist() == [False, False, True]
+    assert normalised(norm, x, relu=True).isnan().all((0, 2, 3)).tolist() == [False, False, True]
 
 
 def test_threads_change_no_bit():
     def on(threads):
         torch.set_num_threads(threads)
         norm, x, gradient = problem(SHAPES[-1], torch.float32)
-        return results(lambda x: _normalised(norm, x, relu=True), norm, x, gradient)
+        return results(lambda x: normalised(norm, x, relu=True), norm, x, gradient)
 
     before = torch.get_num_threads()
     try:
