@@ -3,24 +3,25 @@
 import importlib
 import importlib.util
 import logging
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from types import ModuleType
 from typing import Protocol, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fastaug.kernels.plan import FramePlan, MixPlan, Plan, Size
 
 BACKENDS = ("triton", "numba", "kornia", "dali")
-_MAPPED_ANEW = 30 << 20  # bytes from which malloc gets fresh pages from the system for every result
 logger = logging.getLogger("fastaug")
 
 
 class Backend(Protocol):
-    """What a back end's module provides. `out` is dense, in either layout, and never empty."""
+    """What each back end's module provides, but `numba`'s.
+
+    `out` is dense, in either layout, and never empty.
+    """
 
     def check_device(self, device: torch.device) -> None: ...
 
@@ -61,13 +62,23 @@ def _load(name: str, device: torch.device) -> Backend:
     return backend
 
 
+@cache
+def _numba() -> ModuleType:
+    return importlib.import_module("fastaug.kernels.numba_backend")
+
+
 def _needs_gradient(images: Tensor) -> bool:
     return images.requires_grad and torch.is_grad_enabled()
 
 
-def _choose(name: str | None, images: Tensor) -> Backend:
+def _choose(name: str | None, images: Tensor) -> Backend | None:
+    """None stands for `numba`, which works on arrays and makes its own results."""
     if _needs_gradient(images):
         name = "kornia"  # the only one that autograd can follow
+    if name in (None, "numba") and images.is_cpu:
+        return None
+    if name == "numba":
+        raise ValueError(f"the numba backend runs on the CPU, but the images are on {images.device}")
     return _load(name or default_backend(images.device), images.device)
 
 
@@ -76,15 +87,10 @@ def is_channels_last(images: Tensor) -> bool:
 
 
 def _allocate(like: Tensor, count: int, size: Size, dtype: torch.dtype, channels_last: bool) -> Tensor:
-    shape = channels, height, width = like.shape[1], *size
+    channels, (height, width) = like.shape[1], size
     inner = (1, width * channels, channels) if channels_last else (height * width, width, 1)
-    strides, size_in_bytes = (math.prod(shape), *inner), count * math.prod(shape) * dtype.itemsize
-    if not like.is_cpu or size_in_bytes < _MAPPED_ANEW:
-        return torch.empty_strided((count, *shape), strides, dtype=dtype, device=like.device)
-    # NumPy asks for huge pages and torch does not. Faulting small ones in costs more than most passes.
-    memory = np.empty(size_in_bytes + 64, np.uint8)
-    aligned = torch.from_numpy(memory[-memory.ctypes.data % 64 :][:size_in_bytes])
-    return like.new_empty(0, dtype=dtype).set_(aligned.untyped_storage(), 0, (count, *shape), strides)
+    shape, strides = (count, channels, height, width), (channels * height * width, *inner)
+    return torch.empty_strided(shape, strides, dtype=dtype, device=like.device)
 
 
 def fused(plans: Sequence[Plan | FramePlan]) -> list[Plan | FramePlan]:
@@ -104,19 +110,20 @@ def passes(
     plans: Sequence[Plan | FramePlan], size: Size, source: torch.dtype, dtype: torch.dtype | None
 ) -> list[tuple[Plan | FramePlan, torch.dtype]]:
     """The passes that take images of this size from `source` to `dtype`, and the dtype that each writes."""
-    if any(isinstance(plan, Plan) and plan.mean is not None for plan in plans):
-        if dtype == torch.uint8:
-            raise ValueError("Normalize gives floats, so dtype cannot be uint8")
-        if dtype is None and source == torch.uint8:
-            dtype = torch.float32
-    dtype, levels = dtype or source, source == torch.uint8
-    result = []
-    for plan in fused(plans or [Plan(size)]):
-        levels = levels and (isinstance(plan, FramePlan) or (plan.weights is None and plan.mean is None))
+    result, levels = [], source == torch.uint8
+    for plan in plans if len(plans) == 1 else fused(plans or [Plan(size)]):
+        if isinstance(plan, Plan) and plan.mean is not None:
+            if dtype == torch.uint8:
+                raise ValueError("Normalize gives floats, so dtype cannot be uint8")
+            dtype, levels = dtype or (torch.float32 if source == torch.uint8 else source), False
+        elif isinstance(plan, Plan) and plan.weights is not None:
+            levels = False
         result.append((plan, torch.uint8 if levels else torch.float32))
+    dtype = dtype or source
     if isinstance(plan, FramePlan) and levels != (dtype == torch.uint8):
         return [*result, (Plan(plan.size), dtype)]  # a frame does not convert between levels and floats
-    return [*result[:-1], (plan, dtype)]
+    result[-1] = (plan, dtype)
+    return result
 
 
 def execute(
@@ -127,29 +134,37 @@ def execute(
     dtype: torch.dtype | None = None,
     channels_last: bool | None = None,
     backend: str | None = None,
+    check: Callable[[Tensor], None] | None = None,
 ) -> Tensor:
-    """Run `plans` in order, in as few passes as they allow, on `images` or on `images[index]`.
+    """Run `plans` in order, in as few passes as they allow, on a batch, on `images[index]` or on one image.
 
     The result is a new tensor, by default of the input's layout and dtype (float32 for normalised uint8).
+    `check(images)` is called unless the back end sees, as it reads them, that they lie in [0, 1].
     """
+    if (runner := _choose(backend, images)) is None:
+        return _numba().execute(plans, images, index, dtype, channels_last, check)
     if _needs_gradient(images) and any(isinstance(plan, Plan) and plan.steps is not None for plan in plans):
         raise ValueError("these ops work on 8-bit levels and have no gradient; pass images.detach()")
-    channels_last = is_channels_last(images) if channels_last is None else channels_last
-    count = (images if index is None else index).shape[0]
-    runner = _choose(backend, images)
-    for plan, written in passes(plans, (images.shape[2], images.shape[3]), images.dtype, dtype):
-        out = _allocate(images, count, plan.size, written, channels_last)
+    if check:
+        check(images)
+    batch = images if images.ndim == 4 else images[None]
+    channels_last = is_channels_last(batch) if channels_last is None else channels_last
+    count = (batch if index is None else index).shape[0]
+    for plan, written in passes(plans, (batch.shape[2], batch.shape[3]), batch.dtype, dtype):
+        out = _allocate(batch, count, plan.size, written, channels_last)
         if count and isinstance(plan, FramePlan):
-            runner.frame(plan, images, index, out)
+            runner.frame(plan, batch, index, out)
         elif count and isinstance(plan, Plan):
-            runner.execute(plan, images, index, out)
-        images, index = out, None
-    return images
+            runner.execute(plan, batch, index, out)
+        batch, index = out, None
+    return batch if images.ndim == 4 else batch[0]
 
 
 def mix(plan: MixPlan, images: Tensor, *, backend: str | None = None) -> Tensor:
     """Blend each image with its partner. The result is a new tensor of the input's dtype and layout."""
+    if (runner := _choose(backend, images)) is None:
+        return _numba().mix(plan, images)
     count, _, height, width = images.shape
     out = _allocate(images, count, (height, width), images.dtype, is_channels_last(images))
-    _choose(backend, images).mix(plan, images, out)
+    runner.mix(plan, images, out)
     return out

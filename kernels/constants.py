@@ -7,14 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+CPU = torch.device("cpu")
+
 
 def constant(device: torch.device, build: Callable[..., Tensor], *arguments: Hashable) -> Tensor:
     """`build(*arguments)` on `device`. The result is shared: never write to it."""
-    return (_on_host if device.type == "cpu" else _on_device)(device, build, arguments)
+    return (_on_host if device == CPU else _on_device)(device, build, arguments)
 
 
 def _place(device: torch.device, build: Callable[..., Tensor], arguments: tuple[Any, ...]) -> Tensor:
-    with torch.inference_mode(False), torch.device("cpu"):
+    with torch.inference_mode(False), CPU:
         table = build(*arguments)
         if device.type == "mps" and table.dtype == torch.float64:  # which that device lacks
             table = table.float()

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from functools import cache, lru_cache, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastaug.kernels.backends import default_backend
+from fastaug.kernels.constants import constant
 
+Range = tuple[float, float]
+_Method = TypeVar("_Method", bound=Callable[..., Tensor])
 MULTIPLIERS = (-0x61C8864680B583EB, -0x2E4AB5CD2E6D12FD, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15)
+BOX_TRIES = 10  # at a random box that fits, as in torchvision
+_FEW_KEYS = 512
 _GAMMA_TRIES = 6  # each is accepted over 95% of the time
 
 
@@ -47,25 +53,35 @@ def uniform_in_torch(seed: int, ids: Tensor, count: int) -> Tensor:
     return _unit(_hash(seed, ids[:, None], torch.arange(count, device=ids.device))).float()
 
 
-def _fill_uniform(seed: int, ids: np.ndarray, out: np.ndarray) -> None:
-    for row in range(out.shape[0]):
-        sample = ids[row]
-        for slot in range(out.shape[1]):
-            out[row, slot] = _unit(_hash(seed, sample, slot))
+def _stable_order(keys: np.ndarray) -> np.ndarray:
+    """Many keys sort much faster unstably, which gives the same order unless two of them tie."""
+    if len(keys) > _FEW_KEYS and np.diff(keys[order := keys.argsort()]).all():
+        return order
+    return keys.argsort(kind="stable")
 
 
 @cache
-def _compiled_fill() -> Callable[[int, np.ndarray, np.ndarray], None]:
-    """On a CPU one compiled loop replaces 16 tensor operations, which would dominate small batches."""
-    import numba
-    from numba.extending import register_jitable
-
-    register_jitable(_hash)
-    register_jitable(_unit)
-    return numba.njit(cache=True, nogil=True)(_fill_uniform)
+def _kernels(module: str) -> Any:
+    return importlib.import_module(f"fastaug.kernels.{module}")
 
 
-@dataclass(frozen=True, slots=True)
+def _compiled_on_cpu(method: _Method) -> _Method:
+    """On a CPU, the function of this name in `numba_draws` stands in for the method, which defines it."""
+    name = method.__name__
+
+    @wraps(method)
+    def either(draws: Draws, *arguments: Any) -> Tensor:
+        if not draws.ids.is_cpu:
+            return method(draws, *arguments)
+        if arguments and type(arguments[0]) is Tensor:
+            arguments = (np.ascontiguousarray(arguments[0].numpy()), *arguments[1:])
+        ids = np.ascontiguousarray(draws.ids.numpy())
+        return torch.from_numpy(getattr(_kernels("numba_draws"), name)(draws.seed, ids, *arguments))
+
+    return cast(_Method, either)
+
+
+@dataclass(slots=True)
 class Draws:
     """The random numbers of a batch: row i depends only on `seed` and `ids[i]`.
 
@@ -78,30 +94,77 @@ class Draws:
     def child(self, name: str) -> Draws:
         return Draws(derive_seed(self.seed, name), self.ids)
 
-    def shared(self) -> Draws:
-        """A single row, for what is drawn once per batch."""
-        return Draws(derive_seed(self.seed, "shared"), self.ids[:1])
+    def _has_triton(self) -> bool:
+        return default_backend(self.ids.device) == "triton"
+
+    @_compiled_on_cpu
+    def hashes(self) -> Tensor:
+        """(N,) int64"""
+        if self._has_triton():
+            return _kernels("triton_draws").hashes(self.seed, self.ids)
+        return _hash(self.seed, self.ids, 0)
 
     def permutation(self) -> Tensor:
-        return _hash(derive_seed(self.seed, "permutation"), self.ids, 0).argsort(stable=True)
+        keys = self.child("permutation").hashes()
+        return torch.from_numpy(_stable_order(keys.numpy())) if keys.is_cpu else keys.argsort(stable=True)
 
+    @_compiled_on_cpu
     def uniform(self, count: int) -> Tensor:
         """(N, count) float32, strictly between 0 and 1."""
-        if self.ids.is_cpu:
-            out = np.empty((self.ids.shape[0], count), np.float32)
-            _compiled_fill()(self.seed, np.ascontiguousarray(self.ids.numpy()), out)
-            return torch.from_numpy(out)
-        if default_backend(self.ids.device) == "triton":
-            from fastaug.kernels.triton_draws import uniform
+        return (_kernels("triton_draws").uniform if self._has_triton() else uniform_in_torch)(
+            self.seed, self.ids, count
+        )
 
-            return uniform(self.seed, self.ids, count)
-        return uniform_in_torch(self.seed, self.ids, count)
+    @_compiled_on_cpu
+    def chance(self, p: float) -> Tensor:
+        """(N,) bool, true with probability `p`."""
+        return self.uniform(1).view(-1) < p
+
+    @_compiled_on_cpu
+    def places(self, counts: tuple[int, int], first: tuple[int, ...]) -> Tensor:
+        """(N, len(first)) int64: the (y, x) points in `first`, moved by one uniform step below `counts`."""
+        steps = (self.uniform(2) * constant(self.ids.device, torch.tensor, counts)).long()
+        return (steps[:, None] + constant(self.ids.device, torch.tensor, first).view(-1, 2)).flatten(1)
+
+    @_compiled_on_cpu
+    def chains(self, table: Tensor) -> Tensor:
+        """A plan's steps: one of the chains in `table` for each image.
+
+        A step there has one number more, and its first parameter rises by a uniform share of that.
+        """
+        uniform = self.uniform(1 + table.shape[1])
+        chosen = table.index_select(0, (uniform[:, 0] * table.shape[0]).long())
+        chosen[:, :, 1].add_(chosen[:, :, -1] * uniform[:, 1:])
+        return chosen[:, None, :, :-1].contiguous()
+
+    @_compiled_on_cpu
+    def boxes(self, sizes: Tensor, scale: Range, ratio: Range) -> Tensor:
+        """(N, 4) float64 top, left, height and width, drawn as torchvision's `RandomResizedCrop` draws them.
+
+        `sizes` is float64, with a row for each image or one for all.
+        """
+        if self._has_triton():
+            return _kernels("triton_boxes").boxes(self.seed, self.ids, sizes, scale, ratio)
+        uniform = self.uniform(2 * BOX_TRIES + 2).to(sizes.dtype)
+        (smallest, largest), (narrowest, widest) = scale, ratio
+        area = sizes[:, :1] * sizes[:, 1:] * (smallest + (largest - smallest) * uniform[:, :BOX_TRIES])
+        aspect = narrowest * (math.log(widest / narrowest) * uniform[:, BOX_TRIES:-2]).exp()
+        tries = torch.stack([area / aspect, area * aspect]).sqrt_().round_()
+        inside = (tries > 0) & (tries <= sizes.T[:, :, None])
+        found, first = (inside[0] & inside[1]).to(torch.uint8).max(1, keepdim=True)
+        # Without a try that fits: the largest central box.
+        allowed = torch.stack([sizes[:, 1] / narrowest, sizes[:, 0] * widest], dim=1).round().clamp_min(1)
+        crop = tries.gather(2, first.expand(2, -1, -1))[:, :, 0].T.where(found > 0, sizes.minimum(allowed))
+        corners = torch.where(found > 0, (sizes - crop + 1) * uniform[:, -2:], (sizes - crop) / 2)
+        return torch.cat([corners.floor_(), crop], dim=1)
 
     def normal(self, count: int) -> Tensor:
         return self.uniform(count).mul_(2).sub_(1).erfinv_().mul_(math.sqrt(2))
 
     def dirichlet(self, alpha: float, count: int) -> Tensor:
         """(N, count) rows that sum to 1. With a count of 2, each column is Beta(alpha, alpha)."""
+        if alpha == 1 and self._has_triton():
+            return _kernels("triton_draws").flat_dirichlet(self.seed, self.ids, count)
         if alpha == 1:
             exponential = self.uniform(count).log_()
             return exponential / exponential.sum(1, keepdim=True)

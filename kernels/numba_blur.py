@@ -10,7 +10,6 @@ from fastaug.kernels.plan import BLUR_SIGMAS, MAX_BLUR_RADIUS
 
 RUN = 16  # pixels in a vector. The last run of a row passes its end, so every buffer has this many to spare
 _LANES = 4 * RUN
-TAPS = (2, 2 * MAX_BLUR_RADIUS + 1)
 
 
 @kernel
@@ -31,10 +30,11 @@ def _gaussian(sigma: float, limit: float, weights: ndarray) -> int:
 
 
 @kernel
-def blur(step: ndarray, source: ndarray, out: ndarray, size: tuple, taps: ndarray, line: ndarray) -> None:
-    """`taps` and `line` are float32 scratch, of `TAPS` and `line_length`."""
-    (height, width), down, across = size, taps[0], taps[1]
+def blur(step: ndarray, source: ndarray, out: ndarray, size: tuple, scratch: ndarray) -> None:
+    """`scratch` has three float32 rows of `line_length`."""
+    (height, width), down, across, line = size, scratch[0], scratch[1], scratch[2]
     rows, columns = _gaussian(step[1], step[2], down), _gaussian(step[1], step[3], across)
+    store(line, 4 * (2 * columns + width), zeros(_LANES))  # the last run reads this far
     for y in range(height):
         for x in range(0, width, RUN):
             total = zeros(_LANES)

@@ -1,4 +1,4 @@
-"""Cropping and mirroring on the CPU, of bytes or floats, without changing the layout.
+"""Cropping, mirroring and holes on the CPU, in bytes or floats, without changing the layout.
 
 A plane is flat. Its pixels have three values if the image is interleaved, and otherwise one.
 """
@@ -9,8 +9,9 @@ from fastaug.kernels.numba_jit import inlined, kernel
 from fastaug.kernels.numba_simd import load, mirrored, store
 from fastaug.kernels.plan import Border
 
-_RUN = 16  # pixels that move as one vector
-_RUN_OF_COLORS = 3 * _RUN
+# Values move in vectors of the longest length that fits. The last of a row overlaps the one before.
+_LONG, _SHORT = 64, 16
+_SHORT_COLORS = 3 * _SHORT
 
 
 @inlined
@@ -25,23 +26,39 @@ def _fold(at: int, length: int, border: int) -> int:
 
 
 @inlined
-def _move(source: ndarray, start: int, out: ndarray, to: int, count: int, values: int, mirror: bool) -> None:
-    """Copy `count` pixels of `values` values from pixel `start` on to pixel `to` on."""
-    if count < _RUN:
+def _copy(source: ndarray, start: int, out: ndarray, to: int, count: int) -> None:
+    if count >= _LONG:
+        for run in range((count + _LONG - 1) // _LONG):
+            at = min(run * _LONG, count - _LONG)
+            store(out, to + at, load(source, start + at, _LONG))
+    elif count >= _SHORT:
+        for run in range((count + _SHORT - 1) // _SHORT):
+            at = min(run * _SHORT, count - _SHORT)
+            store(out, to + at, load(source, start + at, _SHORT))
+    else:
+        for at in range(count):
+            store(out, to + at, load(source, start + at, 1))
+
+
+@inlined
+def _mirror(source: ndarray, start: int, out: ndarray, to: int, count: int, values: int) -> None:
+    """Copy `count` pixels of `values` values, from pixel `start` on to pixel `to` on, in reverse order."""
+    last = start + count
+    if values == 1 and count >= _LONG:
+        for run in range((count + _LONG - 1) // _LONG):
+            x = min(run * _LONG, count - _LONG)
+            store(out, to + x, mirrored(load(source, last - x - _LONG, _LONG), 1))
+    elif count >= _SHORT:
+        for run in range((count + _SHORT - 1) // _SHORT):
+            x = min(run * _SHORT, count - _SHORT)
+            if values == 3:
+                store(out, 3 * (to + x), mirrored(load(source, 3 * (last - x - _SHORT), _SHORT_COLORS), 3))
+            else:
+                store(out, to + x, mirrored(load(source, last - x - _SHORT, _SHORT), 1))
+    else:
         for x in range(count):
-            at = start + (count - 1 - x if mirror else x)
             for value in range(values):
-                out[uint64((to + x) * values + value)] = source[uint64(at * values + value)]
-        return
-    for run in range((count + _RUN - 1) // _RUN):
-        x = min(run * _RUN, count - _RUN)  # the last run overlaps the one before
-        at = start + (count - _RUN - x if mirror else x)
-        if values == 3:
-            colors = load(source, 3 * at, _RUN_OF_COLORS)
-            store(out, 3 * (to + x), mirrored(colors, 3) if mirror else colors)
-        else:
-            greys = load(source, at, _RUN)
-            store(out, to + x, mirrored(greys, 1) if mirror else greys)
+                out[uint64((to + x) * values + value)] = source[uint64((last - 1 - x) * values + value)]
 
 
 @inlined
@@ -56,24 +73,40 @@ def _crop(
     for y in range(height):
         outside = not 0 <= top + y < source_height
         if constant and (outside or padded):
-            _move(blank, 0, out, y * width, width, values, False)
+            _copy(blank, 0, out, y * width * values, width * values)
             if outside:
                 continue
         row = _fold(top + y, source_height, border) * source_width
-        to = y * width + (width - last if mirror else first)
-        _move(source, row + left + first, out, to, last - first, values, mirror)
+        start, to = row + left + first, y * width + (width - last if mirror else first)
+        if mirror:
+            _mirror(source, start, out, to, last - first, values)
+        else:
+            _copy(source, start * values, out, to * values, (last - first) * values)
         for padding in range(0 if constant else width - (last - first)):
             x = padding if padding < first else padding + last - first
             to = y * width + (width - 1 - x if mirror else x)
-            _move(source, row + _fold(left + x, source_width, border), out, to, 1, values, False)
+            _copy(source, (row + _fold(left + x, source_width, border)) * values, out, to * values, values)
 
 
 @kernel
 def crop(
-    source: ndarray, source_size: tuple, out: ndarray, size: tuple, window: tuple, blank: ndarray
+    image: ndarray, source_size: tuple, out: ndarray, size: tuple, window: tuple, blank: ndarray
 ) -> None:
-    """`window` is (top, left, mirror, border), and `blank` is one row of `out` in the fill's colour."""
-    if len(blank) == size[1]:
-        _crop(source, source_size, out, size, window, blank, 1)
-    else:
-        _crop(source, source_size, out, size, window, blank, 3)
+    """`window` is (top, left, mirror, border). `blank` is a row of the fill for each plane of `out`."""
+    for plane in range(len(blank)):
+        source, target = image[plane * len(image) // len(blank) :], out[plane * len(out) // len(blank) :]
+        if blank.shape[1] == size[1]:
+            _crop(source, source_size, target, size, window, blank[plane], 1)
+        else:
+            _crop(source, source_size, target, size, window, blank[plane], 3)
+
+
+@kernel
+def punch(image: ndarray, size: tuple, box: ndarray, blank: ndarray) -> None:
+    """Fill (top, left, bottom, right), which may lie outside, from a row of the fill for each plane."""
+    height, width = size
+    left, right, values = max(box[1], 0), min(box[3], width), blank.shape[1] // width
+    for plane in range(len(blank)):
+        for y in range(max(box[0], 0), min(box[2], height)):
+            at = (plane * height + y) * width + left
+            _copy(blank[plane], 0, image, at * values, (right - left) * values)

@@ -1,18 +1,29 @@
-"""One plan over a range of images on the CPU: crop, run the chains, blend, store.
+"""One plan over a range of images on the CPU: crop, run the chains, blend, convert, and punch the hole.
 
-An image is a flat array, interleaved or planar. Stages that a plan leaves out come as empty arrays.
-`window` is (offset, border, mirror, a row of the border's fill for each plane).
+Batches are (N, planes, H, W, C), and an image is flat. Stages that a plan leaves out come as empty arrays.
+`fills` has a row of the border and of the hole for each plane, and `normalization` a mean and a gain.
+With `scan`, the kernels return whether a float that they were given may lie outside [0, 1].
 """
 
 import numpy as np
-from numpy import float32, int32, ndarray
+from numpy import float32, float64, int32, ndarray, uint8
 
-from fastaug.kernels.numba_blur import RUN, TAPS, line_length
-from fastaug.kernels.numba_crop import crop
-from fastaug.kernels.numba_jit import entry, flat_buffer, kernel
-from fastaug.kernels.numba_pixels import accumulate, convert, pack_image, punch, start_total, store_image
-from fastaug.kernels.numba_simd import holds_bytes, prefetch
-from fastaug.kernels.numba_steps import FRACTION_SCRATCH, INTEGER_SCRATCH, apply_step, fill_box, pack
+from fastaug.kernels.numba_blur import RUN, line_length
+from fastaug.kernels.numba_crop import crop, punch
+from fastaug.kernels.numba_jit import allocating_kernel, entry, flat_buffer, kernel
+from fastaug.kernels.numba_pixels import (
+    PATTERN,
+    blend,
+    convert,
+    pack_image,
+    round_to_levels,
+    strays,
+    unpack_image,
+)
+from fastaug.kernels.numba_simd import aligned, holds_bytes, prefetch
+from fastaug.kernels.numba_steps import apply_step, lone_level_step, map_levels
+from fastaug.kernels.numba_team import forked
+from fastaug.kernels.numba_warp import block_length
 from fastaug.kernels.plan import Step
 
 _CACHE_LINE = 64
@@ -20,84 +31,157 @@ _PREFETCHED = 4096  # bytes at the start of the next image; from there on the pr
 
 
 @kernel
-def _stage(source: tuple, window: tuple, n: int, size: tuple, staged: ndarray) -> bool:
-    """Crop and mirror image `n` into `staged`. Returns False, leaving that alone, if the plan has neither."""
-    (images, source_size, _, index), (offset, border, mirror, blank) = source, window
-    image, following = images[index[n]], images[index[min(n + 1, len(index) - 1)]]
-    for at in range(0, min(len(image), _PREFETCHED // images.itemsize), _CACHE_LINE // images.itemsize):
-        prefetch(following, at)  # a gathered image is seldom in the cache
-    if len(offset) == 0 and len(mirror) == 0:
-        return False
+def _prefetch_next(images: ndarray, rows: ndarray, n: int) -> None:
+    following = rows[min(n + 1, len(rows) - 1)]
+    if following != rows[n] + 1:  # a gathered image is seldom in the cache
+        for at in range(0, min(images.shape[1] * images.itemsize, _PREFETCHED), _CACHE_LINE):
+            prefetch(images[following], at // images.itemsize)
+
+
+@kernel
+def _window(offset: ndarray, border: int, mirror: ndarray, n: int) -> tuple:
+    """Whether image `n` is cropped or mirrored, and how."""
     top, left = (offset[n, 0], offset[n, 1]) if len(offset) else (0, 0)
-    where = (top, left, mirror[n] if len(mirror) else False, border)
-    for plane in range(len(blank)):
-        values, out = image[plane * len(image) // len(blank) :], staged[plane * len(staged) // len(blank) :]
-        crop(values, source_size, out, size, where, blank[plane])
-    return True
+    mirrors = mirror[n] if len(mirror) else False
+    return len(offset) > 0 or mirrors, (top, left, mirrors, border)
 
 
-@entry
-def run_copy(
-    source: tuple, window: tuple, normalization: tuple, target: tuple, start: int, stop: int
-) -> None:
-    """A plan with no steps and no hole, where the layout stays. `normalization` has rows for each plane."""
-    (images, _, _, index), (means, gains), (out, size, _) = source, normalization, target
-    staged, length = flat_buffer(out.shape[1], images.dtype), out.shape[1] // len(means)
+@allocating_kernel
+def _run_copy(
+    images: ndarray,
+    rows: ndarray,
+    out: ndarray,
+    scan: bool,
+    offset: ndarray,
+    border: int,
+    mirror: ndarray,
+    hole: ndarray,
+    fills: ndarray,
+    normalization: ndarray,
+    unconverted: bool,
+    start: int,
+    stop: int,
+) -> bool:
+    """A plan with no steps."""
+    sources, targets = images.reshape(len(images), -1), out.reshape(len(out), -1)
+    source_size, size, strayed = images.shape[2:4], out.shape[2:4], False
+    staged = flat_buffer(0 if unconverted else targets.shape[1], images.dtype)
+    blank = np.empty(fills.shape[1:], out.dtype)
+    convert(fills[1].reshape(-1), normalization, blank.reshape(-1))
     for n in range(start, stop):
-        image = staged if _stage(source, window, n, size, staged) else images[index[n]]
-        for plane in range(len(means)):
-            at = plane * length
-            convert(image[at:], means[plane], gains[plane], out[n][at : at + length])
+        _prefetch_next(sources, rows, n)
+        image, target = sources[rows[n]], targets[n]
+        moves, window = _window(offset, border, mirror, n)
+        if moves:
+            strayed |= scan and strays(image)
+            crop(
+                image,
+                source_size,
+                target.view(images.dtype) if unconverted else staged,
+                size,
+                window,
+                fills[0],
+            )
+        if not (moves and unconverted):
+            strayed |= convert(staged if moves else image, normalization, target)
+        if len(hole):
+            punch(target, size, hole[n], blank)
+    return strayed
 
 
 @kernel
 def _run_chain(chain: ndarray, buffers: ndarray, size: tuple, grey: bool, scratch: tuple) -> int:
-    """Run steps on buffer 0, leaving it intact. Returns which buffer holds the result."""
-    current = 0
+    """Run steps on buffer 0, leaving its pixels intact. Returns which buffer holds the result."""
+    current, pixels = 0, size[0] * size[1]
     for depth in range(len(chain)):
         if chain[depth, 0] != Step.SKIP.value:
             following = 2 if current == 1 else 1
-            out = buffers[following][: size[0] * size[1]]
-            apply_step(chain[depth], buffers[current], out, size, grey, scratch)
+            apply_step(chain[depth], buffers[current], buffers[following][:pixels], size, grey, scratch)
             current = following
     return current
 
 
-@entry
-def run_plan(source: tuple, window: tuple, stages: tuple, target: tuple, start: int, stop: int) -> None:
-    """Any plan. `colors` is `Plan.colors`."""
-    images, _, source_interleaved, index = source
-    steps, weights, hole, colors = stages
-    out, size, interleaved = target
-    pixels, in_levels = size[0] * size[1], holds_bytes(images)
+@kernel
+def _run_chains(
+    chains: ndarray, levels: ndarray, out: ndarray, shape: tuple, buffers: ndarray, scratch: tuple
+) -> None:
+    """Each row of `out` gets the levels of a chain's result."""
+    (planes, height, width, channels), is_packed = shape, False
+    for at in range(len(chains)):
+        lone = lone_level_step(chains[at])
+        if lone >= 0:
+            map_levels(chains[at, lone], levels, out[at])
+            continue
+        if not is_packed:
+            pack_image(levels, channels > 1, buffers[0][: height * width])
+            is_packed = True
+        result = _run_chain(chains[at], buffers, (height, width), planes == channels, scratch)
+        unpack_image(buffers[result][: height * width], channels > 1, out[at])
 
-    staged, total = flat_buffer(out.shape[1], images.dtype), np.empty((3, pixels), float32)
-    buffers = np.empty((3, pixels + size[1] + RUN), int32)
-    centres = np.empty((2, pixels if len(steps) else 0), float32)
-    for y in range(size[0] if len(steps) else 0):
-        xs, ys = centres[0][y * size[1] :], centres[1][y * size[1] :]
-        for x in range(size[1]):
-            xs[x], ys[x] = x + 0.5, y + 0.5
-    taps, line = np.empty(TAPS, float32), np.zeros(line_length(size[1]), float32)
-    scratch = (centres, np.empty(INTEGER_SCRATCH, int32), np.empty(FRACTION_SCRATCH), taps, line)
-    grey, hole_fill = (
-        out.shape[1] == pixels,
-        pack(int32(colors[1, 0]), int32(colors[1, 1]), int32(colors[1, 2])),
+
+@allocating_kernel
+def _run_plan(
+    images: ndarray,
+    rows: ndarray,
+    out: ndarray,
+    scan: bool,
+    offset: ndarray,
+    border: int,
+    mirror: ndarray,
+    hole: ndarray,
+    fills: ndarray,
+    normalization: ndarray,
+    steps: ndarray,
+    weights: ndarray,
+    start: int,
+    stop: int,
+) -> bool:
+    """A plan with steps."""
+    sources, targets = images.reshape(len(images), -1), out.reshape(len(out), -1)
+    source_size, size, length, strayed = images.shape[2:4], out.shape[2:4], targets.shape[1], False
+    staged, results = flat_buffer(length, images.dtype), np.empty((steps.shape[1] + 1, length), uint8)
+    rounded, results = results[0], results[1:]
+    buffers = aligned(3, (size[0] + 1) * size[1] + RUN, int32)
+    floats = aligned(4, max(PATTERN, line_length(size[1])), float32)
+    integers, fractions = (
+        aligned(3, 2 * block_length(size[1]), int32),
+        aligned(2, block_length(size[1]), float64),
     )
+    total, scratch = floats[3], (integers, fractions, floats)
+    blank = np.empty(fills.shape[1:], out.dtype)
+    convert(fills[1].reshape(-1), normalization, blank.reshape(-1))
+    in_place = holds_bytes(out) and len(weights) == 0
 
     for n in range(start, stop):
-        image = staged if _stage(source, window, n, size, staged) else images[index[n]]
-        box = (hole[n, 0], hole[n, 1], hole[n, 2], hole[n, 3]) if len(hole) else (0, 0, 0, 0)
-        if len(steps):
-            pack_image(image, source_interleaved, buffers[0][:pixels])
-        if len(steps) and len(weights) == 0:  # a single chain stays packed to the end
-            result = buffers[_run_chain(steps[n, 0], buffers, size, grey, scratch)][:pixels]
-            fill_box(result, size, box, hole_fill)
-            store_image(result, True, colors, interleaved, out[n])
-            continue
-        start_total(image, source_interleaved, weights[n, 0] if len(weights) else float32(1), total)
-        for chain in range(steps.shape[1]):
-            result = buffers[_run_chain(steps[n, chain], buffers, size, grey, scratch)]
-            accumulate(total, result, weights[n, chain + 1], in_levels)
-        punch(total, size, box, colors[1], in_levels)
-        store_image(total, in_levels, colors, interleaved, out[n])
+        _prefetch_next(sources, rows, n)
+        image, target = sources[rows[n]], targets[n]
+        moves, window = _window(offset, border, mirror, n)
+        if moves:
+            strayed |= scan and strays(image)
+            crop(image, source_size, staged, size, window, fills[0])
+            image = staged
+        if not holds_bytes(image):
+            strayed |= round_to_levels(image, rounded)
+        levels = image.view(uint8) if holds_bytes(image) else rounded
+        chains = targets[n : n + 1].view(uint8) if in_place else results
+        _run_chains(steps[n], levels, chains, out.shape[1:], buffers, scratch)
+        if len(weights):
+            blend(image, results, weights[n], total, normalization, target)
+        elif not in_place:
+            convert(results[0], normalization, target)
+        if len(hole):
+            punch(target, size, hole[n], blank)
+    return strayed
+
+
+_copy_in_parts, _plan_in_parts = forked(_run_copy), forked(_run_plan)
+
+
+@entry
+def fork_copy(arguments: tuple, team: tuple) -> int:
+    return _copy_in_parts(arguments, team)
+
+
+@entry
+def fork_plan(arguments: tuple, team: tuple) -> int:
+    return _plan_in_parts(arguments, team)

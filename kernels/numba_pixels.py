@@ -1,129 +1,135 @@
-"""Conversions on the CPU between flat images, packed pixels, and float32 planes in which chains add up.
+"""Conversions on the CPU between flat images of bytes or floats, and packed pixels.
 
-Grey images are loaded as three equal channels, on which every primitive gives what Pillow gives for one.
-Planes keep the source's units: levels for bytes, and 1 for white for floats.
+Grey images are packed as three equal channels, on which every primitive gives what Pillow gives for one.
 """
 
 import numpy as np
-from numpy import float32, int32, ndarray
+from numpy import float32, int32, ndarray, uint8, uint32
 
-from fastaug.kernels.numba_jit import kernel
-from fastaug.kernels.numba_simd import holds_bytes
-from fastaug.kernels.numba_steps import channel, fill_box, pack
+from fastaug.kernels.numba_jit import inlined, kernel
+from fastaug.kernels.numba_simd import channel, holds_bytes, load, pack, shuffle, store
 
-# Factors, each as a sum of two. For all 256 levels, the second pair gives exactly what dividing by 255 does.
-_ONE = (float32(1), float32(0))
+PATTERN = 768  # values for which the normalisation's constants are written out
+# A sum of two factors, which for all 256 levels gives exactly what dividing by 255 does.
 _PER_LEVEL = (float32(257 / 65536), float32(1 / 255 - 257 / 65536))
-_LEVELS = (float32(255), float32(0))
+_BITS_OF_ONE = 0x3F800000
+_RUN = 16  # pixels that are packed as one vector
+_COLORS, _PACKED = 3 * _RUN, 4 * _RUN
+_spread = shuffle([3 * pixel + min(byte, 2) for pixel in range(_RUN) for byte in range(4)])
+_gathered = shuffle([4 * pixel + byte for pixel in range(_RUN) for byte in range(3)])
+
+
+@inlined
+def _highest(bits: uint32, values: ndarray, at: int) -> uint32:
+    """As unsigned bits, negative floats and NaN are above 1 too, so one maximum finds all that stray."""
+    return bits if holds_bytes(values) else max(bits, float32(values[at]).view(uint32))
 
 
 @kernel
-def _factor(from_levels: bool, to_levels: bool) -> tuple:
-    return _ONE if from_levels == to_levels else _PER_LEVEL if from_levels else _LEVELS
+def strays(values: ndarray) -> bool:
+    """Whether a float may lie outside [0, 1]. The conversions below return the same of what they read."""
+    highest = uint32(0)
+    for i in range(len(values)):
+        highest = _highest(highest, values, i)
+    return bool(highest > _BITS_OF_ONE)
 
 
 @kernel
-def _scaled(value: float, by: tuple) -> float:
-    return float32(value) * by[0] + float32(value) * by[1]
+def round_to_levels(floats: ndarray, out: ndarray) -> bool:
+    highest = uint32(0)
+    for i in range(len(out)):
+        highest = _highest(highest, floats, i)
+        out[i] = int32(min(max(np.rint(float32(floats[i]) * float32(255)), float32(0)), float32(255)))
+    return bool(highest > _BITS_OF_ONE)
 
 
 @kernel
-def _planes(image: ndarray, pixels: int) -> tuple:
-    stride = pixels if len(image) > pixels else 0
-    return image[:pixels], image[stride : stride + pixels], image[2 * stride : 2 * stride + pixels]
-
-
-@kernel
-def _level(values: ndarray, at: int) -> int32:
-    if holds_bytes(values):
-        return int32(values[at])
-    return int32(min(max(np.rint(float32(values[at]) * float32(255)), float32(0)), float32(255)))
-
-
-@kernel
-def pack_image(image: ndarray, interleaved: bool, out: ndarray) -> None:
+def pack_image(levels: ndarray, interleaved: bool, out: ndarray) -> None:
     if interleaved:
-        for i in range(len(out)):
-            out[i] = pack(_level(image, 3 * i), _level(image, 3 * i + 1), _level(image, 3 * i + 2))
-    else:
-        reds, greens, blues = _planes(image, len(out))
-        for i in range(len(out)):
-            out[i] = pack(_level(reds, i), _level(greens, i), _level(blues, i))
-
-
-@kernel
-def start_total(image: ndarray, interleaved: bool, weight: float, total: ndarray) -> None:
-    """total = weight * image"""
-    if interleaved:
-        reds, greens, blues = total[0], total[1], total[2]
-        for i in range(len(reds)):
-            reds[i] = weight * float32(image[3 * i])
-            greens[i] = weight * float32(image[3 * i + 1])
-            blues[i] = weight * float32(image[3 * i + 2])
-    else:
-        for which in range(3):
-            plane, values = total[which], _planes(image, total.shape[1])[which]
-            for i in range(len(plane)):
-                plane[i] = weight * float32(values[i])
-
-
-@kernel
-def accumulate(total: ndarray, packed: ndarray, weight: float, in_levels: bool) -> None:
-    """total += weight * packed"""
-    to_units = _factor(True, in_levels)
-    white = _scaled(255, to_units)
-    for which in range(3):
-        plane = total[which]
-        for i in range(len(plane)):
-            plane[i] = min(plane[i] + weight * _scaled(channel(packed[i], which), to_units), white)
-
-
-@kernel
-def punch(total: ndarray, size: tuple, box: tuple, fill: ndarray, in_levels: bool) -> None:
-    for which in range(3):
-        fill_box(total[which], size, box, _scaled(fill[which], _factor(True, in_levels)))
-
-
-@kernel
-def _finished(value: float, to_units: tuple, mean: float, gain: float, out: ndarray) -> float | float32:
-    value = _scaled(value, to_units)
-    return value + float32(0.5) if holds_bytes(out) else (value - mean) * gain
-
-
-@kernel
-def _value(image: ndarray, which: int, at: int) -> float32:
-    if image.ndim == 1:
-        return float32(channel(image[at], which))
-    return image[which, at]
-
-
-@kernel
-def store_image(image: ndarray, in_levels: bool, colors: ndarray, interleaved: bool, out: ndarray) -> None:
-    """`image` is packed pixels, or three planes."""
-    to_units, pixels = _factor(in_levels, holds_bytes(out)), image.shape[-1]
-    means = (colors[2, 0], colors[2, 1], colors[2, 2])
-    gains = (float32(1) / colors[3, 0], float32(1) / colors[3, 1], float32(1) / colors[3, 2])
-    if interleaved:
-        for i in range(pixels):
-            out[3 * i] = _finished(_value(image, 0, i), to_units, means[0], gains[0], out)
-            out[3 * i + 1] = _finished(_value(image, 1, i), to_units, means[1], gains[1], out)
-            out[3 * i + 2] = _finished(_value(image, 2, i), to_units, means[2], gains[2], out)
+        packed, whole = out.view(uint8), len(out) // _RUN * _RUN
+        for i in range(0, whole, _RUN):
+            colors = load(levels, 3 * i, _COLORS)
+            store(packed, 4 * i, _spread(colors, colors))
+        for i in range(whole, len(out)):
+            out[i] = pack(levels[3 * i], levels[3 * i + 1], levels[3 * i + 2])
         return
-    for which in range(len(out) // pixels):
-        target, mean, gain = out[which * pixels :], means[which], gains[which]
-        for i in range(pixels):
-            target[i] = _finished(_value(image, which, i), to_units, mean, gain, out)
+    stride = len(out) if len(levels) > len(out) else 0
+    greens, blues = levels[stride:], levels[2 * stride :]
+    for i in range(len(out)):
+        out[i] = pack(levels[i], greens[i], blues[i])
 
 
 @kernel
-def convert(values: ndarray, means: ndarray, gains: ndarray, out: ndarray) -> None:
-    """Store a plane as it lies, with no detour through `total`. `means` and `gains` repeat along it."""
-    if holds_bytes(values) and holds_bytes(out):
-        for i in range(len(out)):
+def unpack_image(pixels: ndarray, interleaved: bool, out: ndarray) -> None:
+    if interleaved:
+        packed, whole = pixels.view(uint8), len(pixels) // _RUN * _RUN
+        for i in range(0, whole, _RUN):
+            run = load(packed, 4 * i, _PACKED)
+            store(out, 3 * i, _gathered(run, run))
+        for i in range(3 * whole, len(out)):
+            out[i] = channel(pixels[i // 3], i % 3)
+    elif len(out) == len(pixels):
+        for i in range(len(pixels)):
+            out[i] = pixels[i]
+    else:
+        greens, blues = out[len(pixels) :], out[2 * len(pixels) :]
+        for i in range(len(pixels)):
+            pixel = pixels[i]
+            out[i], greens[i], blues[i] = channel(pixel, 0), channel(pixel, 1), channel(pixel, 2)
+
+
+@inlined
+def _scaled(value: float, from_levels: bool, to_levels: bool) -> float32:
+    if from_levels == to_levels:
+        return float32(value)
+    if to_levels:
+        return float32(value) * float32(255)
+    return float32(value) * _PER_LEVEL[0] + float32(value) * _PER_LEVEL[1]
+
+
+@inlined
+def _write(values: ndarray, in_levels: bool, means: ndarray, gains: ndarray, out: ndarray) -> bool:
+    highest = uint32(0)
+    for i in range(len(out)):
+        highest = _highest(highest, values, i)
+        if holds_bytes(values) and holds_bytes(out):
             out[i] = values[i]
-        return
-    to_units = _factor(holds_bytes(values), holds_bytes(out))
-    for start in range(0, len(out), len(means)):
-        part, target = values[start:], out[start : start + len(means)]
-        for i in range(len(target)):
-            target[i] = _finished(part[i], to_units, means[i], gains[i], out)
+        elif holds_bytes(out):
+            out[i] = int32(_scaled(values[i], in_levels, True) + float32(0.5))
+        else:
+            out[i] = (_scaled(values[i], in_levels, False) - means[i]) * gains[i]
+    return bool(highest > _BITS_OF_ONE)
+
+
+@kernel
+def convert(values: ndarray, normalization: ndarray, out: ndarray) -> bool:
+    """Write an image, or a row for each of its planes, in the dtype of `out`."""
+    planes, strayed = normalization.shape[1], False
+    length = len(out) // planes
+    for plane in range(planes):
+        means, gains, end = normalization[0, plane], normalization[1, plane], (plane + 1) * length
+        for at in range(end - length, end, PATTERN):
+            strayed |= _write(
+                values[at:], holds_bytes(values), means, gains, out[at : min(at + PATTERN, end)]
+            )
+    return strayed
+
+
+@kernel
+def blend(
+    image: ndarray, chains: ndarray, weights: ndarray, total: ndarray, normalization: ndarray, out: ndarray
+) -> None:
+    """Convert the weighted sum of an image and its chains' levels, a `PATTERN` at a time in `total`."""
+    planes, in_levels = normalization.shape[1], holds_bytes(image)
+    length, white = len(out) // planes, _scaled(255, True, in_levels)
+    for plane in range(planes):
+        means, gains, end = normalization[0, plane], normalization[1, plane], (plane + 1) * length
+        for at in range(end - length, end, PATTERN):
+            values, weight, target = image[at:], weights[0], out[at : min(at + PATTERN, end)]
+            for i in range(len(target)):
+                total[i] = weight * float32(values[i])
+            for chain in range(len(chains)):
+                levels, weight = chains[chain][at:], weights[chain + 1]
+                for i in range(len(target)):
+                    total[i] = min(total[i] + weight * _scaled(levels[i], True, in_levels), white)
+            _write(total, in_levels, means, gains, target)

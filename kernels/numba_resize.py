@@ -1,4 +1,8 @@
-"""Pillow's antialiased bilinear resize on the CPU, without its rounding between the two passes."""
+"""Pillow's antialiased bilinear resize on the CPU, without its rounding between the two passes.
+
+A band of `TILE` rows is filtered downwards and then transposed, so that filtering across also adds up whole
+vectors, whatever the layout.
+"""
 
 import math
 
@@ -7,18 +11,23 @@ from numpy import float32, ndarray, uint64
 from numpy.typing import ArrayLike
 
 from fastaug.kernels.numba_jit import allocating_kernel, entry, inlined, kernel
-from fastaug.kernels.numba_simd import add_scaled, load, narrowed, shuffle, store, zeros
+from fastaug.kernels.numba_pixels import strays
+from fastaug.kernels.numba_simd import (
+    TILE,
+    add_scaled,
+    aligned,
+    load,
+    load_within,
+    narrowed,
+    store,
+    store_first,
+    transposed,
+    zeros,
+)
+from fastaug.kernels.numba_team import forked, run_forked
 
 _GRID = 2.0**23  # weights are multiples of 1 / this and sum to exactly 1, so white stays white
-_RUN = 32  # values of a row that the vertical pass keeps in registers
-_ROWS = 4  # rows that share one walk over the horizontal taps
-_ENLARGED_ROWS = 16  # the same, when enlarging
-_PIXEL = 4  # lanes that hold a pixel; those past its channels are overwritten by the next
-
-# Enlarging makes four colour pixels at once. Each reads eight lanes, of which the first six are its taps.
-_joined = shuffle(list(range(16)))
-_left_taps, _right_taps = (shuffle([8 * (at // 3) + at % 3 + 3 * tap for at in range(12)]) for tap in (0, 1))
-_left_weights, _right_weights = (shuffle([2 * (at // 3) + tap for at in range(12)]) for tap in (0, 1))
+_RUN = 64  # values of a row that the vertical pass keeps in registers
 
 
 @inlined
@@ -56,124 +65,135 @@ def axis_taps(first: int, length: int, start: float, extent: float, count: int) 
     return starts, weights.reshape(count, most)
 
 
-@kernel
-def _combine_rows(values: ndarray, row_length: int, weights: ndarray, line: ndarray) -> None:
-    if len(line) < _RUN:
-        line[:] = 0
-        for tap in range(len(weights)):
-            for i in range(len(line)):
-                line[i] += weights[tap] * float32(values[tap * row_length + i])
-        return
-    for run in range((len(line) + _RUN - 1) // _RUN):
-        at = min(run * _RUN, len(line) - _RUN)
+@inlined
+def _filter_row(
+    values: ndarray, start: int, row_length: int, weights: ndarray, taps: int, span: int, line: ndarray
+) -> None:
+    """The last vector may run on past `span`, into pixels that nothing uses, or past the end of `values`."""
+    for at in range(0, span, _RUN):
         total = zeros(_RUN)
-        for tap in range(len(weights)):
-            total = add_scaled(total, load(values, at + tap * row_length, _RUN), weights[tap])
+        for tap in range(taps):
+            total = add_scaled(total, load_within(values, start + tap * row_length + at, _RUN), weights[tap])
         store(line, at, total)
 
 
 @kernel
-def _combine_columns(lines: ndarray, channels: int, across: tuple, rows: ndarray, out_channels: int) -> None:
-    starts, weights = across
-    for x in range(len(starts)):
-        at = (starts[x] - starts[0]) * channels
-        a = b = c = d = zeros(_PIXEL)
-        for tap in range(weights.shape[1]):
-            weight = weights[x, tap]
-            a = add_scaled(a, load(lines[0], at, _PIXEL), weight)
-            b = add_scaled(b, load(lines[1], at, _PIXEL), weight)
-            c = add_scaled(c, load(lines[2], at, _PIXEL), weight)
-            d = add_scaled(d, load(lines[3], at, _PIXEL), weight)
-            at += channels
-        store(rows[0], x * out_channels, a)
-        store(rows[1], x * out_channels, b)
-        store(rows[2], x * out_channels, c)
-        store(rows[3], x * out_channels, d)
+def _filter_down(
+    values: ndarray, row_length: int, down: tuple, top: int, span: int, lines: ndarray, columns: ndarray
+) -> None:
+    """The band of rows from `top` on, as `span` columns. Rows past the last repeat it."""
+    (starts, weights), stride = down, len(lines) // TILE
+    for row in range(TILE):
+        y, line = min(top + row, len(starts) - 1), lines[row * stride :]
+        if weights.shape[1] == 2:  # when enlarging; as a constant, it unrolls the loop
+            _filter_row(values, starts[y] * row_length, row_length, weights[y], 2, span, line)
+        else:
+            _filter_row(values, starts[y] * row_length, row_length, weights[y], weights.shape[1], span, line)
+    for at in range(0, span, TILE):
+        square = transposed(lines, at, stride)
+        for column in range(TILE):
+            store(columns, (at + column) * TILE, square[column])
 
 
 @inlined
-def _write_row(row: ndarray, out: ndarray) -> None:
-    if len(out) >= _RUN:
-        for run in range((len(out) + _RUN - 1) // _RUN):
-            at = min(run * _RUN, len(out) - _RUN)
-            store(out, at, narrowed(load(row, at, _RUN), out))
-        return
-    rounding = float32(0.5 if out.itemsize == 1 else 0)
-    for i in range(len(out)):
-        out[i] = row[i] + rounding
+def _filter_columns(
+    columns: ndarray, channels: int, across: tuple, left: int, taps: int, colored: bool, tile: ndarray
+) -> None:
+    """The columns of the `TILE` pixels from `left` on."""
+    starts, weights = across
+    origin, step = starts[0], channels * TILE
+    for pixel in range(min(TILE, len(starts) - left)):
+        x = uint64(left + pixel)
+        at = (starts[x] - origin) * step
+        if colored:
+            red = green = blue = zeros(TILE)
+            for tap in range(taps):
+                column, weight = at + tap * step, weights[x, tap]
+                red = add_scaled(red, load(columns, column, TILE), weight)
+                green = add_scaled(green, load(columns, column + TILE, TILE), weight)
+                blue = add_scaled(blue, load(columns, column + 2 * TILE, TILE), weight)
+            store(tile, 3 * pixel * TILE, red)
+            store(tile, (3 * pixel + 1) * TILE, green)
+            store(tile, (3 * pixel + 2) * TILE, blue)
+        else:
+            greys = zeros(TILE)
+            for tap in range(taps):
+                greys = add_scaled(greys, load(columns, at + tap * step, TILE), weights[x, tap])
+            store(tile, pixel * TILE, greys)
 
 
 @kernel
-def _enlarge(
-    values: ndarray,
-    row_length: int,
-    down: tuple,
-    across: tuple,
-    lines: ndarray,
-    out: ndarray,
-    out_row_length: int,
+def _filter_across(
+    columns: ndarray, channels: int, across: tuple, tile: ndarray, out: ndarray, shape: tuple
 ) -> None:
-    """Colour with two taps an axis, where loops over taps and a store for each pixel would dominate."""
-    (tops, vertical), (starts, horizontal), span = down, across, lines.shape[1] - _PIXEL
-    for first in range(0, len(tops), len(lines)):
-        count = min(len(lines), len(tops) - first)
-        for k in range(count):
-            row, upper, lower = tops[first + k] * row_length, vertical[first + k, 0], vertical[first + k, 1]
-            for run in range((span + _RUN - 1) // _RUN):
-                at = min(run * _RUN, span - _RUN)
-                total = add_scaled(zeros(_RUN), load(values, row + at, _RUN), upper)
-                store(lines[k], at, add_scaled(total, load(values, row + row_length + at, _RUN), lower))
-        for group in range((len(starts) + 3) // 4):
-            x = min(4 * group, len(starts) - 4)
-            a, b, c, d = 3 * starts[x], 3 * starts[x + 1], 3 * starts[x + 2], 3 * starts[x + 3]
-            weights, origin = load(horizontal, 2 * x, 8), 3 * starts[0]
-            left, right = _left_weights(weights, weights), _right_weights(weights, weights)
-            for k in range(count):
-                line = lines[k]
-                low = _joined(load(line, a - origin, 8), load(line, b - origin, 8))
-                high = _joined(load(line, c - origin, 8), load(line, d - origin, 8))
-                pixels = add_scaled(
-                    add_scaled(zeros(12), _left_taps(low, high), left), _right_taps(low, high), right
-                )
-                store(out, (first + k) * out_row_length + 3 * x, narrowed(pixels, out))
+    """Write a band to `out`. `shape` is its count of rows, their distance, and the values in a pixel."""
+    (rows, row_length, values), (width, taps) = shape, across[1].shape
+    for left in range(0, width, TILE):
+        if taps == 2:
+            _filter_columns(columns, channels, across, left, 2, values > 1, tile)
+        else:
+            _filter_columns(columns, channels, across, left, taps, values > 1, tile)
+        for part in range(values):
+            square, at = transposed(tile, part * TILE * TILE, TILE), left * values + part * TILE
+            for row in range(TILE):
+                to = min(row, rows - 1) * row_length + at
+                store_first(out, to, narrowed(square[row], out), width * values - at)
 
 
 @allocating_kernel
 def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int, left: int) -> None:
-    """Filter an (H, W, C) image with two `axis_taps`, into `out` from (top, left) on."""
-    channels, out_channels = image.shape[2], out.shape[2]
-    row_length, out_row_length = image.shape[1] * channels, out.shape[1] * out_channels
-    height, used = len(down[0]), len(across[0]) * out_channels
+    """Filter an (H, W, C) image with two `axis_taps`, into `out` (1 or 3 channels) from (top, left) on."""
+    channels, height, out_row_length = image.shape[2], len(down[0]), out.shape[1] * out.shape[2]
     span = (across[0][-1] - across[0][0] + across[1].shape[1]) * channels
-    values = image.reshape(-1)[across[0][0] * channels :]
-    target = out.reshape(-1)[top * out_row_length + left * out_channels :]
-    two_taps = down[1].shape[1] == across[1].shape[1] == 2
-    if two_taps and channels == out_channels == 3 and span >= _RUN:  # which takes more than four pixels
-        lines = np.empty((_ENLARGED_ROWS, span + _PIXEL), float32)
-        _enlarge(values, row_length, down, across, lines, target, out_row_length)
-        return
-    lines, rows = np.zeros((_ROWS, span + _PIXEL), float32), np.empty((_ROWS, used + _PIXEL), float32)
-    for first in range(0, height, _ROWS):
-        count = min(_ROWS, height - first)
-        for k in range(count):
-            _combine_rows(
-                values[down[0][first + k] * row_length :], row_length, down[1][first + k], lines[k][:span]
-            )
-        _combine_columns(lines, channels, across, rows, out_channels)
-        for k in range(count):
-            _write_row(rows[k], target[(first + k) * out_row_length :][:used])
+    values, target = image.reshape(-1)[across[0][0] * channels :], out.reshape(-1)[left * out.shape[2] :]
+    # A line is an odd number of cache lines long, or those of a band would share a few sets of the cache.
+    scratch = aligned(3, TILE * ((span + _RUN - 1) // _RUN * _RUN + TILE), float32)
+    lines, columns, tile = scratch[0], scratch[1], scratch[2]
+    tile[: 3 * TILE * TILE] = 0
+    for first in range(0, height, TILE):
+        _filter_down(values, image.shape[1] * channels, down, first, span, lines, columns)
+        shape = (min(TILE, height - first), out_row_length, out.shape[2])
+        _filter_across(columns, channels, across, tile, target[(top + first) * out_row_length :], shape)
 
 
-@entry
-def run_frame(
-    images: ndarray, index: ndarray, window: ndarray, box: ndarray, out: ndarray, start: int, stop: int
-) -> None:
-    """Both batches are (N, planes, H, W, C): one plane if interleaved, C = 1 if planar."""
+@allocating_kernel
+def _run_frame(
+    images: ndarray,
+    index: ndarray,
+    out: ndarray,
+    scan: bool,
+    window: ndarray,
+    box: ndarray,
+    start: int,
+    stop: int,
+) -> bool:
+    """Both batches are (N, planes, H, W, C). With `scan`, returns whether a float may lie outside [0, 1]."""
+    strayed = False
     for n in range(start, stop):
+        strayed |= scan and strays(images[index[n]].reshape(-1))
         down = axis_taps(window[n, 0], window[n, 2], box[n, 0], box[n, 2], out.shape[2])
         across = axis_taps(window[n, 1], window[n, 3], box[n, 1], box[n, 3], out.shape[3])
         for plane in range(images.shape[1]):
             resample(images[index[n], plane], down, across, out[n, plane], 0, 0)
+    return strayed
+
+
+_frame_in_parts = forked(_run_frame)
+
+
+@entry
+def fork_frame(arguments: tuple, team: tuple) -> int:
+    return _frame_in_parts(arguments, team)
+
+
+def run_frame(
+    images: ndarray, index: ndarray, window: ndarray, box: ndarray, out: ndarray, start: int, stop: int
+) -> None:
+    """Frame `images[index]` from `start` to `stop`, on the calling thread. Releases the GIL."""
+    source = images.view()
+    source.setflags(write=False)  # as Pillow's arrays are; a writable one would compile a second time
+    part = slice(start, stop)
+    run_forked(fork_frame, (source, index[part], out[part], False, window[part], box[part]), stop - start, 0)
 
 
 _FIRST = np.zeros(1, np.int64)
@@ -190,8 +210,11 @@ def resize_image(image: ndarray, window: ArrayLike, box: ArrayLike, out: ndarray
         raise ValueError(
             f"the window {(top, left, height, width)} is not inside an image of shape {image.shape}"
         )
-    if not out.shape[2] <= image.shape[2] <= _PIXEL or not out.flags.c_contiguous or not out.size:
+    if (
+        out.shape[2] not in (1, 3)
+        or out.shape[2] > image.shape[2]
+        or not out.flags.c_contiguous
+        or not out.size
+    ):
         raise ValueError(f"out must be contiguous and have the channels of {image.shape}, but is {out.shape}")
-    source = np.ascontiguousarray(image)[None, None]
-    source.flags.writeable = False  # as Pillow's arrays are; a writable one would compile a second time
-    run_frame(source, _FIRST, windows, boxes, out[None, None], 0, 1)
+    run_frame(np.ascontiguousarray(image)[None, None], _FIRST, windows, boxes, out[None, None], 0, 1)

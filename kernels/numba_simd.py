@@ -5,10 +5,37 @@ Arrays are flat and contiguous, and nothing is checked against their ends.
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+from numpy import int32, ndarray
+
+from fastaug.kernels.numba_jit import allocating_kernel, kernel
+
+TILE = 16  # the side of the square that `transposed` takes
+_CACHE_LINE = 64
+
+
+@allocating_kernel
+def aligned(rows: int, length: int, dtype: Any) -> ndarray:
+    """Empty rows of at least `length` values, each on a cache line so that no vector straddles two."""
+    length = (length + _CACHE_LINE - 1) // _CACHE_LINE * _CACHE_LINE
+    memory = np.empty((1, rows * length + _CACHE_LINE), dtype)[0]
+    skipped = (_CACHE_LINE - np.int64(memory.ctypes.data) % _CACHE_LINE) // memory.itemsize
+    return memory[skipped : skipped + rows * length].reshape(rows, length)
+
+
+@kernel
+def channel(pixel: int, which: int) -> int32:
+    return int32((pixel >> (8 * which)) & 255)
+
+
+@kernel
+def pack(red: int, green: int, blue: int) -> int32:
+    """A packed pixel is 0x..BBGGRR, and its top byte means nothing."""
+    return int32(int32(red) | (int32(green) << 8) | (int32(blue) << 16))
 
 
 class Vector(types.Type):
@@ -58,6 +85,77 @@ def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
         builder.store(values[2], address, align=1)
 
     return types.void(array, types.intp, vector), emit
+
+
+def _masked(builder: Any, operation: str, address: Any, count: Any, vector: Any) -> Any:
+    """Load or store the first `count` lanes. That is one instruction with AVX-512, but slow elsewhere."""
+    lanes = vector.type.count
+    numbers = ir.VectorType(count.type, lanes)(list(range(lanes)))
+    place = [address, ir.IntType(32)(1), builder.icmp_signed("<", numbers, _splat(builder, count, lanes))]
+    arguments, result = (
+        ([*place, vector], vector.type) if operation == "load" else ([vector, *place], ir.VoidType())
+    )
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    name = f"llvm.masked.{operation}.v{lanes}{vector.type.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+@intrinsic(prefer_literal=True)
+def load_within(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """As `load`, with zeros for what lies past the end of the array."""
+    result = Vector(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(result)
+        address = _address(context, builder, array, values[0], values[1], vector)
+        left = builder.sub(context.make_array(array)(context, builder, values[0]).nitems, values[1])
+        loaded = cgutils.alloca_once(builder, vector)
+        with builder.if_else(builder.icmp_signed(">=", left, left.type(result.lanes)), True) as (whole, part):
+            with whole:
+                builder.store(builder.load(address, align=1), loaded)
+            with part:
+                builder.store(_masked(builder, "load", address, left, vector(None)), loaded)
+        return builder.load(loaded)
+
+    return result(array, types.intp, lanes), emit
+
+
+@intrinsic
+def store_first(typing: Any, array: Any, at: Any, vector: Any, count: Any) -> Any:
+    """As `store`, but no more than `count` lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, most = _address(context, builder, array, values[0], values[1], values[2].type), values[3]
+        with builder.if_else(builder.icmp_signed(">=", most, most.type(vector.lanes)), True) as (whole, part):
+            with whole:
+                builder.store(values[2], address, align=1)
+            with part:
+                _masked(builder, "store", address, most, values[2])
+
+    return types.void(array, types.intp, vector, types.intp), emit
+
+
+@intrinsic
+def transposed(typing: Any, array: Any, at: Any, stride: Any) -> Any:
+    """The columns of the `TILE` by `TILE` square that starts at `at`, and whose rows are `stride` apart."""
+    result = types.UniTuple(Vector(array.dtype, TILE), TILE)
+    halves = [
+        ir.VectorType(ir.IntType(32), TILE)([first + lane // 2 + lane % 2 * TILE for lane in range(TILE)])
+        for first in (0, TILE // 2)
+    ]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = context.get_value_type(result.dtype)
+        starts = [builder.add(values[1], builder.mul(values[2], values[2].type(row))) for row in range(TILE)]
+        rows = [
+            builder.load(_address(context, builder, array, values[0], at, vector), align=1) for at in starts
+        ]
+        for _ in range(TILE.bit_length() - 1):  # each round zips the upper rows with the lower
+            pairs = zip(rows[: TILE // 2], rows[TILE // 2 :], strict=True)
+            rows = [builder.shuffle_vector(*pair, half) for pair in pairs for half in halves]
+        return context.make_tuple(builder, result, rows)
+
+    return result(array, types.intp, types.intp), emit
 
 
 @intrinsic(prefer_literal=True)

@@ -1,109 +1,17 @@
-"""The 8-bit primitives on the CPU. An image is a flat int32 array with one 0xBBGGRR pixel per entry.
+"""The 8-bit primitives on the CPU. An image is a flat int32 array with one packed pixel per entry.
 
 Loops count from zero over slices, and gathers use unsigned indices: otherwise Numba's handling of
 negative indices stops them from being vectorised.
 """
 
 import numpy as np
-from numpy import float32, float64, int32, ndarray, uint32
+from numpy import float32, int32, ndarray, uint8, uint32
 
 from fastaug.kernels.numba_blur import blur
 from fastaug.kernels.numba_jit import kernel
+from fastaug.kernels.numba_simd import channel, pack
+from fastaug.kernels.numba_warp import warp
 from fastaug.kernels.plan import Step
-
-BLOCK = 1024  # pixels that a warp handles at a time, so that its buffers stay in the first-level cache
-INTEGER_SCRATCH = (5, BLOCK)
-FRACTION_SCRATCH = (2, BLOCK)
-
-
-@kernel
-def channel(pixel: int, which: int) -> int32:
-    return int32((pixel >> (8 * which)) & 255)
-
-
-@kernel
-def pack(red: int, green: int, blue: int) -> int32:
-    return int32(int32(red) | (int32(green) << 8) | (int32(blue) << 16))
-
-
-@kernel
-def _shift(source: ndarray, out: ndarray, height: int, width: int, dx: int, dy: int, fill: int) -> None:
-    jump = dy * width + dx
-    first, last = max(0, -jump), min(len(out), len(out) - jump)
-    if abs(dx) >= width or abs(dy) >= height:
-        first = last = 0
-    moved, target = source[first + jump : last + jump], out[first:last]
-    for i in range(len(target)):
-        target[i] = moved[i]
-    out[:first] = fill
-    out[last:] = fill
-    if dx and last:  # the flat copy wrapped these columns around from the neighbouring rows
-        for y in range(height):
-            start = y * width + (width - dx if dx > 0 else 0)
-            out[start : start + abs(dx)] = fill
-
-
-@kernel
-def _locate(step: ndarray, xs: ndarray, ys: ndarray, size: tuple, at: ndarray, fractions: ndarray) -> None:
-    """Where each pixel reads from (-1 for outside) and, for a bilinear warp, how far past that it lies."""
-    height, width = size
-    a, b, c, d, e, f = step[1], step[2], step[3], step[4], step[5], step[6]
-    half = 0.5 if step[0] == Step.BILINEAR.value else 0.0
-    dxs, dys = fractions[0], fractions[1]
-    for i in range(len(xs)):
-        # Float64 in Pillow's order of operations, so that ties at the edge fall the same way.
-        x, y = a * xs[i] + b * ys[i] + c, d * xs[i] + e * ys[i] + f
-        inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
-        x, y = min(max(x - half, 0.0), width - 1.0), min(max(y - half, 0.0), height - 1.0)
-        left, top = np.floor(x), np.floor(y)
-        dxs[i], dys[i] = x - left, y - top
-        at[i] = int32(top * width + left) if inside else int32(-1)
-
-
-@kernel
-def _interpolate(corners: tuple, which: int, dx: float, dy: float) -> int32:
-    a, b = float64(channel(corners[0], which)), float64(channel(corners[1], which))
-    c, d = float64(channel(corners[2], which)), float64(channel(corners[3], which))
-    upper, lower = a + (b - a) * dx, c + (d - c) * dx
-    return int32(upper + (lower - upper) * dy)
-
-
-@kernel
-def _warp(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int, scratch: tuple) -> None:
-    centres, integers, fractions = scratch[:3]
-    width = size[1]
-    at, a, b, c, d = integers[0], integers[1], integers[2], integers[3], integers[4]
-    dxs, dys = fractions[0], fractions[1]
-    right, below, diagonal = source[1:], source[width:], source[width + 1 :]
-    for start in range(0, len(out), BLOCK):
-        target = out[start : start + BLOCK]
-        _locate(
-            step, centres[0][start : start + BLOCK], centres[1][start : start + BLOCK], size, at, fractions
-        )
-        if step[0] == Step.NEAREST.value:
-            for i in range(len(target)):
-                pixel = source[uint32(max(at[i], 0))]
-                target[i] = pixel if at[i] >= 0 else fill
-            continue
-        for i in range(len(target)):  # neighbours past an edge have weight 0; the buffers have room for them
-            p = uint32(max(at[i], 0))
-            a[i], b[i], c[i], d[i] = source[p], right[p], below[p], diagonal[p]
-        for i in range(len(target)):
-            corners, dx, dy = (a[i], b[i], c[i], d[i]), dxs[i], dys[i]
-            pixel = pack(
-                _interpolate(corners, 0, dx, dy),
-                _interpolate(corners, 1, dx, dy),
-                _interpolate(corners, 2, dx, dy),
-            )
-            target[i] = pixel if at[i] >= 0 else fill
-
-
-@kernel
-def _bits(source: ndarray, out: ndarray, threshold: int, mask: int) -> None:
-    for i in range(len(out)):
-        red, green, blue = channel(source[i], 0), channel(source[i], 1), channel(source[i], 2)
-        inverted = pack(255 * (red >= threshold), 255 * (green >= threshold), 255 * (blue >= threshold))
-        out[i] = (source[i] ^ inverted) & (mask * 0x010101)
 
 
 @kernel
@@ -251,41 +159,61 @@ def _hue(source: ndarray, out: ndarray, sixths: float) -> None:
 
 
 @kernel
-def fill_box(plane: ndarray, size: tuple, box: tuple, value: float) -> None:
-    """`box` is (top, left, bottom, right), and may lie outside."""
-    left, right = max(box[1], 0), min(max(box[3], 0), size[1])
-    for y in range(max(box[0], 0), min(box[2], size[0])):
-        plane[y * size[1] + left : y * size[1] + right] = value
+def _hole(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int) -> None:
+    for i in range(len(out)):
+        out[i] = source[i]
+    top, left, (height, width) = int(step[6]), int(step[3]), size
+    left, right = max(left, 0), min(max(left + int(step[1]), 0), width)
+    for y in range(max(top, 0), min(top + int(step[5]), height)):
+        out[y * width + left : y * width + right] = fill
+
+
+@kernel
+def lone_level_step(chain: ndarray) -> int:
+    """Which step does all that a chain does, if `map_levels` can take it without packing; otherwise -1."""
+    lone, count = 0, 0
+    for depth in range(len(chain)):
+        if chain[depth, 0] != Step.SKIP.value:
+            lone, count = depth, count + 1
+    maps = chain[lone, 0] == Step.BITS.value or chain[lone, 0] == Step.BRIGHTNESS.value
+    return lone if count == 0 or (count == 1 and maps) else -1
+
+
+@kernel
+def map_levels(step: ndarray, source: ndarray, out: ndarray) -> None:
+    """The steps that treat every byte alike, wherever it lies."""
+    if step[0] == Step.BRIGHTNESS.value:
+        factor = float32(step[1])
+        for i in range(len(out)):
+            out[i] = _blend(0, source[i], 0, factor)
+        return
+    threshold, mask = (int(step[1]), uint8(step[2])) if step[0] == Step.BITS.value else (256, uint8(255))
+    lowest, flip = uint8(min(threshold, 255)), uint8(255 if threshold < 256 else 0)
+    for i in range(len(out)):
+        out[i] = (source[i] ^ (flip if source[i] >= lowest else uint8(0))) & mask
 
 
 @kernel
 def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: bool, scratch: tuple) -> None:
     """`out` has exactly the image's length. `source` is another buffer. Both have a row and a `RUN` to spare.
 
-    `scratch` is the pixel centres (x, then y), arrays of `INTEGER_SCRATCH` and `FRACTION_SCRATCH`, and
-    the two that `blur` needs.
+    `scratch` is the two arrays that `warp` needs, and the one that `blur` needs.
     """
     kind = int(step[0])
     fill = int32(channel(int32(step[7]), 0) * 0x010101) if grey else int32(step[7])
-    if kind == Step.NEAREST.value and step[1] == step[5] == 1 and step[2] == step[4] == 0:
-        dx, dy = int(np.floor(step[3] + 0.5)), int(np.floor(step[6] + 0.5))
-        _shift(source, out, size[0], size[1], dx, dy, fill)
-    elif kind <= Step.BILINEAR.value:
-        _warp(step, source, out, size, fill, scratch)
+    if kind <= Step.BILINEAR.value:
+        warp(step, source, out, size, fill, scratch)
     elif kind == Step.BITS.value:
-        _bits(source, out, int32(step[1]), int32(step[2]))
+        map_levels(step, source.view(uint8), out.view(uint8))
     elif kind == Step.AUTOCONTRAST.value:
         _autocontrast(source, out)
     elif kind == Step.EQUALIZE.value:
-        _equalize(source, out, scratch[1][0])
+        _equalize(source, out, scratch[0][0])
     elif kind <= Step.SHARPNESS.value:
         _enhance(kind, float32(step[1]), source, out, size[1])
     elif kind == Step.HUE.value:
         _hue(source, out, float32(6 * step[1]))
     elif kind == Step.BLUR.value:
-        blur(step, source, out, size, scratch[3], scratch[4])
+        blur(step, source, out, size, scratch[2])
     else:
-        for i in range(len(out)):
-            out[i] = source[i]
-        top, left = int(step[6]), int(step[3])
-        fill_box(out, size, (top, left, top + int(step[5]), left + int(step[1])), fill)
+        _hole(step, source, out, size, fill)

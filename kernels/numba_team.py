@@ -3,8 +3,6 @@
 The threads of `threads.split` come through Python and sleep on the GIL, which costs 20 to 45.
 """
 
-import ctypes
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,10 +12,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastaug.kernels.threads import _TEAM_PROCESS, _TORCH, split
+from fastaug.kernels.threads import split, team
 
 _PIXELS_PER_PART = 32_768  # passes over a pixel; the grain of torch's own loops
-_PARALLEL = ctypes.cast(_TORCH.GOMP_parallel, ctypes.c_void_p).value if _TEAM_PROCESS else 0
+_FAILED = 2  # a flag beside the 1 of a kernel that returns True
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
 
 
@@ -34,11 +32,11 @@ def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
 
 
 def _task(context: Any, module: Any, compiled: Any, shared: Any) -> Any:
-    """What each thread runs: it takes parts until none is left, and counts those that raise."""
+    """What each thread runs: it takes parts until none is left, and flags those that return True or raise."""
     task = ir.Function(module, ir.FunctionType(ir.VoidType(), [shared]), module.get_unique_name("task"))
     task.linkage = "internal"
     builder = ir.IRBuilder(task.append_basic_block())
-    *given, taken, failed = (cgutils.gep_inbounds(builder, task.args[0], 0, at) for at in range(6))
+    *given, taken, flags = (cgutils.gep_inbounds(builder, task.args[0], 0, at) for at in range(6))
     arguments, start, stop, parts = map(builder.load, given)
 
     def edge(part: Any) -> Any:
@@ -49,8 +47,11 @@ def _task(context: Any, module: Any, compiled: Any, shared: Any) -> Any:
         with builder.if_then(builder.icmp_signed(">=", part, parts)):
             loop.do_break()
         values = [*cgutils.unpack_tuple(builder, arguments), edge(part), edge(builder.add(part, _LONG(1)))]
-        status, _ = context.call_internal_no_propagate(builder, compiled.fndesc, compiled.signature, values)
-        builder.atomic_rmw("add", failed, builder.zext(status.is_error, _LONG), "monotonic")
+        status, result = context.call_internal_no_propagate(
+            builder, compiled.fndesc, compiled.signature, values
+        )
+        answer = builder.zext(result, _LONG) if compiled.signature.return_type == types.boolean else _LONG(0)
+        builder.atomic_rmw("or", flags, builder.select(status.is_error, _LONG(_FAILED), answer), "monotonic")
     builder.ret_void()
     return task
 
@@ -64,7 +65,8 @@ def forked(kernel: Any) -> Any:
     @intrinsic
     def fork(typing: Any, arguments: Any, team: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            compiled = kernel.get_compile_result(types.void(*arguments, types.int64, types.int64))
+            kernel.compile(kinds := (*arguments, types.int64, types.int64))
+            compiled = kernel.overloads[kinds]
             context.add_linking_libs([compiled.library])
             *span, parallel, threads = cgutils.unpack_tuple(builder, values[1])
             fields = [_borrowed(context, builder, arguments, values[0]), *span, _LONG(0), _LONG(0)]
@@ -84,18 +86,18 @@ def forked(kernel: Any) -> Any:
     return fork
 
 
-def run_forked(forking: Callable[..., int], arguments: tuple, count: int, pixel_passes: int) -> None:
-    """As `threads.split`, for an entry that calls a `forked` kernel."""
-
-    def run(start: int, stop: int, parts: int = 1, parallel: int | None = 0, threads: int = 1) -> None:
-        if forking(arguments, (start, stop, parts, parallel, threads)):
-            raise MemoryError("a kernel could not allocate its scratch memory")  # all that one can raise
-
+def run_forked(forking: Callable[..., int], arguments: tuple, count: int, pixel_passes: int) -> bool:
+    """Run an entry that calls a `forked` kernel over `range(count)`. True if any part returned True."""
     parts = min(count, count * pixel_passes // _PIXELS_PER_PART)
     if parts <= 1 or (threads := torch.get_num_threads()) == 1:
-        run(0, count)
-    elif os.getpid() == _TEAM_PROCESS:
+        flags = forking(arguments, (0, count, 1, 0, 1))
+    elif parallel := team():
         # Always the whole team: a smaller one would make OpenMP end the rest of its threads.
-        run(0, count, min(parts, threads), _PARALLEL, threads)
+        flags = forking(arguments, (0, count, min(parts, threads), parallel, threads))
     else:
-        split(run, count, pixel_passes)
+        flags = max(
+            split(lambda start, stop: forking(arguments, (start, stop, 1, 0, 1)), count, pixel_passes)
+        )
+    if flags & _FAILED:
+        raise MemoryError("a kernel could not allocate its scratch memory")  # all that one can raise
+    return bool(flags)

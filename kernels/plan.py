@@ -61,7 +61,7 @@ _STAGES = {
 }
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Plan:
     """One fused pass over N images: crop, mirror, chains of steps, their blend, a hole, normalisation.
 
@@ -104,7 +104,7 @@ class Plan:
         return [stage for stage in _STAGES if getattr(self, stage) is not None]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class FramePlan:
     """Pillow's `image.crop(window).resize(size, BILINEAR, box)` for each of N images, which antialiases.
 
@@ -115,6 +115,10 @@ class FramePlan:
     size: Size  # height and width of the result
     window: Tensor  # (N, 4) int64: all that the filter may read
     box: Tensor  # (N, 4) float64: what the result shows
+
+
+class FixedPlans(tuple[Plan | FramePlan, ...]):
+    """Plans that are run again and again, unchanged, so a back end may keep what it derives from them."""
 
 
 @dataclass(slots=True)

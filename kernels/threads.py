@@ -9,24 +9,22 @@ import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from functools import cache
 
 import torch
 
 _PIXELS_PER_THREAD = 200_000  # passes over a pixel below which waking a thread costs more than it saves
-_TORCH = ctypes.CDLL(torch._C.__file__)
-_Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_PARALLEL = ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0), ctypes.c_void_p).value
 # A forked child inherits OpenMP's team but not its threads, and would wait for them for ever.
-_TEAM_PROCESS = os.getpid() if hasattr(_TORCH, "GOMP_parallel_start") else None
+_TEAM_PROCESS = os.getpid()
+# Set beside decoders, from which the spinning team would take a core.
+spares_cores = ContextVar("spares_cores", default=False)
 
 
-def _on_torch_threads(work: Callable[[], None], threads: int) -> None:
-    task = _Task(lambda data: work())
-    try:
-        _TORCH.GOMP_parallel_start(task, None, threads)
-        work()
-    finally:
-        _TORCH.GOMP_parallel_end()
+def team() -> int | None:
+    """The address of the function that starts torch's OpenMP threads, or None where they are off limits."""
+    return _PARALLEL if os.getpid() == _TEAM_PROCESS and not spares_cores.get() else None
 
 
 @cache
@@ -34,28 +32,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fastaug")
 
 
-def _on_own_threads(work: Callable[[], None], threads: int) -> None:
-    others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
-    work()
-    wait(others)
-
-
-def split(kernel: Callable[[int, int], None], count: int, pixel_passes: int) -> None:
-    """Call `kernel(start, stop)` over `range(count)` on up to `torch.get_num_threads()` threads."""
-    threads = min(torch.get_num_threads(), count, count * pixel_passes // _PIXELS_PER_THREAD)
-    if threads <= 1:
-        return kernel(0, count)
-    parts, failures = iter(range(threads)), []
-
-    def work() -> None:
-        try:
-            for part in parts:
-                kernel(count * part // threads, count * (part + 1) // threads)
-        except BaseException as failure:  # raised below, in the caller's thread
-            failures.append(failure)
-
-    # A smaller team would make OpenMP end the rest of its threads, for torch to start them again.
-    whole_team = threads == torch.get_num_threads() and os.getpid() == _TEAM_PROCESS
-    (_on_torch_threads if whole_team else _on_own_threads)(work, threads)
-    if failures:
-        raise failures[0]
+def split(kernel: Callable[[int, int], int], count: int, pixel_passes: int) -> list[int]:
+    """`kernel(start, stop)` over `range(count)`, on up to `torch.get_num_threads()` sleeping threads."""
+    threads = max(min(torch.get_num_threads(), count, count * pixel_passes // _PIXELS_PER_THREAD), 1)
+    spans = [(count * part // threads, count * (part + 1) // threads) for part in range(threads)]
+    others = [_pool(os.getpid()).submit(kernel, *span) for span in spans[1:]]
+    try:
+        return [kernel(*spans[0]), *(other.result() for other in others)]
+    finally:
+        wait(others)

@@ -1,12 +1,11 @@
 """Single ops: `Op`, crop, flip, cutout and normalisation."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
-from torch import Tensor
 
 from fastaug.augment import checks
-from fastaug.augment.frame import Frame, doubles
+from fastaug.augment.frame import Frame, box_at, doubles, sizes_of
 from fastaug.augment.ops import INTERPOLATIONS, OPS, lower
 from fastaug.augment.transform import Batch, Framer, Transform
 from fastaug.kernels.constants import constant
@@ -14,15 +13,7 @@ from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Border, Plan, Size, Step
 
 Fill = float | Sequence[float] | None
-
-
-def _integers(*values: int) -> Tensor:
-    return torch.tensor(values)
-
-
-def _positions(draws: Draws, rows: int, columns: int) -> Tensor:
-    """(N, 2): a uniform row and column for each image."""
-    return (draws.uniform(2) * constant(draws.ids.device, _integers, rows, columns)).long()
+_MIRRORS = {Border.REFLECT: 1, Border.SYMMETRIC: 0}  # the pixels at the edge that each leaves out
 
 
 class Op(Transform):
@@ -52,13 +43,16 @@ class Op(Transform):
         if name in ("posterize", "cutout") and not self.magnitude.is_integer():
             raise ValueError(f"the magnitude of {name} must be a whole number, not {magnitude}")
 
+    def fixed_by(self) -> Hashable:
+        return self.name, self.magnitude, self.interpolation, self.fill
+
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         if self.name == "flip":
             batch.add(Plan(batch.size, mirror=torch.ones(batch.count, dtype=torch.bool, device=batch.device)))
         elif self.name == "cutout":
             side = int(self.magnitude)
             top, left = (length // 2 - side // 2 for length in batch.size)
-            hole = constant(batch.device, _integers, top, left, top + side, left + side)
+            hole = constant(batch.device, torch.tensor, (top, left, top + side, left + side))
             batch.add(Plan(batch.size, hole=hole.expand(batch.count, -1), hole_fill=self.fill))
         else:
             row = lower(self.name, self.magnitude, batch.size, self.interpolation, self.fill)
@@ -106,8 +100,7 @@ class RandomCrop(Framer):
                 f"crop size {self.size} is larger than the padded image, with a side of {crop - missing}"
             )
         before, after = before + missing, after + missing
-        mirrored = {Border.REFLECT: length - 1, Border.SYMMETRIC: length}.get(self.border)
-        if mirrored is not None and max(before, after) > mirrored:
+        if self.border in _MIRRORS and max(before, after) > length - _MIRRORS[self.border]:
             raise ValueError(
                 f"padding of {max(before, after)} is too much to mirror a side of {length} pixels"
             )
@@ -117,18 +110,17 @@ class RandomCrop(Framer):
         return any(other.resamples for other in earlier) and not any(self.padding) and not self.pad_if_needed
 
     def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
-        size = constant(batch.device, doubles, *self.size)
+        size = sizes_of(self.size, batch.device)
         corners = self._own_draws(batch, draws).uniform(2) * (frame.sizes - size + 1).float()
-        return frame.cropped(corners.floor(), size)
+        return frame.cropped(box_at(corners.floor(), size), size)
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         left, top, right, bottom = self.padding
         lowest_y, rows = self._span(batch.size[0], self.size[0], top, bottom)
         lowest_x, columns = self._span(batch.size[1], self.size[1], left, right)
-        if self.joins(batch.framers):
+        if batch.framers and self.joins(batch.framers):
             return super().draw(batch, draws)
-        offset = _positions(self._own_draws(batch, draws), rows, columns)
-        offset += constant(batch.device, _integers, lowest_y, lowest_x)
+        offset = self._own_draws(batch, draws).places((rows, columns), (lowest_y, lowest_x))
         batch.add(Plan(self.size, offset=offset, border=self.border, border_fill=self.fill))
 
     def extra_repr(self) -> str:
@@ -143,7 +135,7 @@ class RandomHorizontalFlip(Transform):
         self.p = checks.number("p", p, 0, 1)
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
-        batch.add(Plan(batch.size, mirror=self._own_draws(batch, draws).uniform(1).view(-1) < self.p))
+        batch.add(Plan(batch.size, mirror=self._own_draws(batch, draws).chance(self.p)))
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
@@ -167,9 +159,8 @@ class Cutout(Transform):
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         height, width = self.size
         top, left = -(height // 2), -(width // 2)
-        around = constant(batch.device, _integers, top, left, top + height, left + width)
-        centres = _positions(self._own_draws(batch, draws), *batch.size)
-        batch.add(Plan(batch.size, hole=centres.repeat(1, 2) + around, hole_fill=self.fill))
+        hole = self._own_draws(batch, draws).places(batch.size, (top, left, top + height, left + width))
+        batch.add(Plan(batch.size, hole=hole, hole_fill=self.fill))
 
     def extra_repr(self) -> str:
         return f"{self.size}"
@@ -191,6 +182,9 @@ class Normalize(Transform):
         self.mean = (red, green, blue)
         red, green, blue = (checks.positive("std", value) for value in checks.repeated("std", std, 3))
         self.std = (red, green, blue)
+
+    def fixed_by(self) -> Hashable:
+        return self.mean, self.std
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         if batch.channels == 1 and len(set(zip(self.mean, self.std, strict=True))) > 1:

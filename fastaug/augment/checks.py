@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -78,22 +79,32 @@ def fill(value: Any) -> Color:
     return levels[0], levels[1], levels[2]
 
 
-def batch(images: Any) -> Tensor:
-    """`images` as (N, C, H, W), once its type, shape and dtype are right."""
-    if not isinstance(images, Tensor):
-        raise TypeError(f"images must be a torch.Tensor, not {type(images).__name__}")
-    shape = tuple(images.shape)
+@lru_cache(maxsize=256)
+def _dimensions(shape: torch.Size, dtype: torch.dtype) -> tuple[int, int, Size]:
     if len(shape) not in (3, 4) or shape[-3] not in (1, 3):
         last = len(shape) in (3, 4) and shape[-1] in (1, 3)
         hint = "; the channels seem to come last, so use images.movedim(-1, -3)" if last else ""
         raise ValueError(
-            f"images must have shape (N, C, H, W) or (C, H, W) with 1 or 3 channels, not {shape}{hint}"
+            f"images must have shape (N, C, H, W) or (C, H, W) with 1 or 3 channels, not {tuple(shape)}{hint}"
         )
     if not 0 < shape[-2] * shape[-1] <= MAX_PIXELS:
         raise ValueError(f"images must have between 1 and {MAX_PIXELS:,} pixels, not {shape[-2]}x{shape[-1]}")
-    if images.dtype not in IMAGE_DTYPES:
-        raise TypeError(f"images must have dtype uint8, or be float in [0, 1], not {images.dtype}")
-    return images if len(shape) == 4 else images[None]
+    if dtype not in IMAGE_DTYPES:
+        raise TypeError(f"images must have dtype uint8, or be float in [0, 1], not {dtype}")
+    return shape[0] if len(shape) == 4 else 1, shape[-3], (shape[-2], shape[-1])
+
+
+def dimensions(images: Any) -> tuple[int, int, Size]:
+    """The count, channels and size of a batch or of one image, once its type, shape and dtype are right."""
+    if not isinstance(images, Tensor):
+        raise TypeError(f"images must be a torch.Tensor, not {type(images).__name__}")
+    return _dimensions(images.shape, images.dtype)
+
+
+def batch(images: Any) -> Tensor:
+    """Checked `images` as (N, C, H, W)."""
+    dimensions(images)
+    return images if images.ndim == 4 else images[None]
 
 
 def whole_batch(images: Any) -> Tensor:

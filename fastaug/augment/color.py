@@ -1,6 +1,5 @@
 """Colour jitter, greyscale and blur, with torchvision's arguments and a draw for each image."""
 
-import math
 from collections.abc import Sequence
 from itertools import permutations
 from numbers import Real
@@ -10,29 +9,27 @@ from torch import Tensor
 
 from fastaug.augment import checks
 from fastaug.augment.frame import doubles
-from fastaug.augment.ops import MIN_SIGMA, OPS, Row, blur_parameters, step_row
+from fastaug.augment.ops import MIN_SIGMA, OPS, Row, blur_radii, step_row
 from fastaug.augment.transform import Batch, Transform
 from fastaug.kernels.constants import constant
-from fastaug.kernels.draws import Draws
+from fastaug.kernels.draws import Draws, Range
 from fastaug.kernels.plan import MAX_BLUR_RADIUS, Plan, Step
 
-Range = tuple[float, float]
 Amount = float | Sequence[float] | None
-_Ranged = tuple[Row, float]  # a step with its first parameter at the lowest, and how far that may rise
+_Ranged = tuple[Step, Range, Row]  # a kind of step, the range of its first parameter, and its others
+_JITTERS = (Step.BRIGHTNESS, Step.CONTRAST, Step.COLOR, Step.HUE)
+_GREY, _ONLY_COLOR = step_row(Step.COLOR, 0), frozenset({Step.COLOR})
 
 
-def _orders(steps: tuple[_Ranged, ...], part: int) -> Tensor:
-    """The rows or the spans of the steps, in every order."""
-    return torch.tensor(list(permutations(step[part] for step in steps)), dtype=torch.float64)
+def _orders(steps: tuple[_Ranged, ...]) -> Tensor:
+    rows = [(*step_row(kind, low, *others), high - low) for kind, (low, high), others in steps]
+    return torch.tensor(list(permutations(rows)), dtype=torch.float64)
 
 
 def _shuffled(batch: Batch, draws: Draws, steps: tuple[_Ranged, ...]) -> Plan:
     """These steps in a uniform order, each with a uniform parameter."""
-    uniform = draws.uniform(1 + len(steps))
-    orders = (uniform[:, 0] * math.factorial(len(steps))).long()
-    rows, spans = (constant(batch.device, _orders, steps, part).index_select(0, orders) for part in (0, 1))
-    rows[:, :, 1].add_(spans.mul_(uniform[:, 1:]))
-    return Plan(batch.size, steps=rows[:, None], kinds=frozenset(Step(int(row[0])) for row, _ in steps))
+    chains = draws.chains(constant(batch.device, _orders, steps))
+    return Plan(batch.size, steps=chains, kinds=frozenset([step[0] for step in steps]))
 
 
 def _jitter(name: str, amount: Amount, op: str) -> Range | None:
@@ -69,15 +66,8 @@ class ColorJitter(Transform):
         self.hue = _jitter("hue", hue, "hue")
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
-        ranges = {
-            Step.BRIGHTNESS: self.brightness,
-            Step.CONTRAST: self.contrast,
-            Step.COLOR: self.saturation,
-            Step.HUE: self.hue,
-        }
-        if steps := tuple(
-            (step_row(kind, ends[0]), ends[1] - ends[0]) for kind, ends in ranges.items() if ends
-        ):
+        ranges = (self.brightness, self.contrast, self.saturation, self.hue)
+        if steps := tuple((kind, ends, ()) for kind, ends in zip(_JITTERS, ranges, strict=True) if ends):
             batch.add(_shuffled(batch, self._own_draws(batch, draws), steps))
 
     def extra_repr(self) -> str:
@@ -94,9 +84,8 @@ class RandomGrayscale(Transform):
         self.p = checks.number("p", p, 0, 1)
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
-        chosen = self._own_draws(batch, draws).uniform(1).view(-1, 1, 1, 1) < self.p
-        steps = constant(batch.device, doubles, *step_row(Step.COLOR, 0)) * chosen
-        batch.add(Plan(batch.size, steps=steps, kinds=frozenset({Step.COLOR})))
+        chosen = self._own_draws(batch, draws).chance(self.p).view(-1, 1, 1, 1)
+        batch.add(Plan(batch.size, steps=constant(batch.device, doubles, *_GREY) * chosen, kinds=_ONLY_COLOR))
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
@@ -122,9 +111,9 @@ class GaussianBlur(Transform):
         self.sigma = checks.interval("sigma", sigma, MIN_SIGMA, 1 / MIN_SIGMA)
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
-        (width, height), (lowest, highest) = self.kernel_size, self.sigma
-        row = step_row(Step.BLUR, *blur_parameters(lowest, (height // 2, width // 2), batch.size))
-        batch.add(_shuffled(batch, self._own_draws(batch, draws), ((row, highest - lowest),)))
+        width, height = self.kernel_size
+        radii = blur_radii((height // 2, width // 2), batch.size)
+        batch.add(_shuffled(batch, self._own_draws(batch, draws), ((Step.BLUR, self.sigma, radii),)))
 
     def extra_repr(self) -> str:
         return f"{self.kernel_size}, sigma={self.sigma}"

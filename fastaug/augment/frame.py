@@ -2,39 +2,57 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from fastaug.kernels.constants import constant
+from fastaug.kernels.plan import FramePlan, Size
 
 
 def doubles(*values: float) -> Tensor:
     return torch.tensor(values, dtype=torch.float64)
 
 
-@dataclass(frozen=True, slots=True)
-class Frame:
-    """A `FramePlan` whose results may still differ in size."""
+def _row(*values: float) -> Tensor:
+    return doubles(*values)[None]
 
-    window: Tensor
-    box: Tensor
-    sizes: Tensor  # (N, 2) float64: the height and width of each result
-    resampled: bool = False
 
-    @staticmethod
-    def whole(sizes: Tensor) -> Frame:
-        window = torch.cat([torch.zeros_like(sizes), sizes], dim=1)
-        box = window * constant(sizes.device, doubles, 1)
-        return Frame(window, box, box[:, 2:])
+def sizes_of(size: Size, device: torch.device) -> Tensor:
+    """One size for all images, as a frame holds it."""
+    return constant(device, _row, *size)
 
-    def cropped(self, corners: Tensor, sizes: Tensor) -> Frame:
-        scale = self.box[:, 2:] / self.sizes
-        box = torch.cat([self.box[:, :2] + corners * scale, sizes * scale], dim=1)
+
+def box_at(corners: Tensor, sizes: Tensor) -> Tensor:
+    return torch.cat(torch.broadcast_tensors(corners, sizes), dim=1)
+
+
+class Frame(NamedTuple):
+    """A `FramePlan` whose results may differ in size. A tensor has a row for each image, or one for all."""
+
+    sizes: Tensor  # float64: the height and width of each result
+    box: Tensor | None = None  # None for the whole source, which is then of `sizes`
+    window: Tensor | None = None  # fixed by the resize; until then it is the box
+
+    def _box(self) -> Tensor:
+        return box_at(sizes_of((0, 0), self.sizes.device), self.sizes) if self.box is None else self.box
+
+    def cropped(self, box: Tensor, sizes: Tensor) -> Frame:
+        """`box` is (top, left, height, width) in the results so far, and `sizes` is what becomes of it."""
+        if self.box is not None:
+            scale = self.box[:, 2:] / self.sizes
+            box = box_at(self.box[:, :2] + box[:, :2] * scale, box[:, 2:] * scale)
         # After a resize, the filter has already seen past the edges of this crop.
-        window = self.window if self.resampled else box.long()
-        return Frame(window, box, sizes.expand_as(self.sizes), self.resampled)
+        return Frame(sizes, box, self.window)
 
     def resized(self, sizes: Tensor) -> Frame:
-        return replace(self, sizes=sizes.expand_as(self.sizes), resampled=True)
+        box = self._box()
+        return Frame(sizes, box, box.long() if self.window is None else self.window)
+
+    def plan(self, size: Size, count: int) -> FramePlan:
+        box = self._box()
+        window = box.long() if self.window is None else self.window
+        if window.shape[0] != count or box.shape[0] != count:
+            window, box = window.expand(count, 4), box.expand(count, 4)
+        return FramePlan(size, window, box)

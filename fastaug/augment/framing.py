@@ -1,7 +1,7 @@
 """Resizing and cropping, with torchvision's arguments and draws, for images that may differ in size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -10,13 +10,11 @@ import torch
 from torch import Tensor
 
 from fastaug.augment import checks
-from fastaug.augment.frame import Frame, doubles
+from fastaug.augment.frame import Frame, box_at, sizes_of
 from fastaug.augment.transform import Batch, Framer, Transform
 from fastaug.kernels.constants import constant
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import FramePlan, Plan, Size
-
-_TRIES = 10  # at a random box that fits, as in torchvision
 
 
 def _check_filter(interpolation: Any, antialias: bool | None) -> None:
@@ -65,13 +63,16 @@ class Resize(Framer):
             math.inf if max_size is None else checks.integer("max_size", max_size, self.shorter + 1)
         )
 
+    def fixed_by(self) -> Hashable:
+        return self.size, self.shorter, self.longest
+
     def result_size(self, size: Size) -> Size:
         return self.size or _size_keeping_aspect(size, self.shorter, self.longest)
 
     def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
         if self.size is None:
             return frame.resized(_keeping_aspect(frame.sizes, self.shorter, self.longest))
-        return frame.resized(constant(batch.device, doubles, *self.size))
+        return frame.resized(sizes_of(self.size, batch.device))
 
     def extra_repr(self) -> str:
         return f"{self.size or self.shorter}"
@@ -88,9 +89,12 @@ class CenterCrop(Framer):
         super().__init__(seed=seed, backend=backend)
         self.size = checks.size("size", size)
 
+    def fixed_by(self) -> Hashable:
+        return self.size
+
     def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
-        size = constant(batch.device, doubles, *self.size)
-        return frame.cropped(((frame.sizes - size) / 2).round(), size)
+        size = sizes_of(self.size, batch.device)
+        return frame.cropped(box_at(((frame.sizes - size) / 2).round(), size), size)
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         spare = [length - side for length, side in zip(batch.size, self.size, strict=True)]
@@ -131,21 +135,9 @@ class RandomResizedCrop(Framer):
         return all(not other.resamples or other.size is None for other in earlier)
 
     def reframe(self, frame: Frame, batch: Batch, draws: Draws | None) -> Frame:
-        sizes = frame.sizes
-        uniform = self._own_draws(batch, draws).uniform(2 * _TRIES + 2).to(sizes.dtype)
-        (smallest, largest), (narrowest, widest) = self.scale, self.ratio
-        area = sizes[:, :1] * sizes[:, 1:] * (smallest + (largest - smallest) * uniform[:, :_TRIES])
-        aspect = narrowest * (math.log(widest / narrowest) * uniform[:, _TRIES:-2]).exp()
-        tries = torch.stack([area / aspect, area * aspect]).sqrt_().round_()
-        inside = (tries > 0) & (tries <= sizes.T[:, :, None])
-        found, first = (inside[0] & inside[1]).to(torch.uint8).max(1, keepdim=True)
-        crop = tries.gather(2, first.expand(2, -1, -1))[:, :, 0].T.contiguous()
-        corners = (sizes - crop).add_(1).mul_(uniform[:, -2:])
-        if not (sizes.is_cpu and found.all()):  # without a try that fits: the largest central box
-            allowed = torch.stack([sizes[:, 1] / narrowest, sizes[:, 0] * widest], dim=1).round().clamp_min(1)
-            crop = torch.where(found > 0, crop, torch.minimum(sizes, allowed))
-            corners = torch.where(found > 0, corners, (sizes - crop) / 2)
-        return frame.cropped(corners.floor_(), crop).resized(constant(batch.device, doubles, *self.size))
+        size = sizes_of(self.size, batch.device)
+        box = self._own_draws(batch, draws).boxes(frame.sizes, self.scale, self.ratio)
+        return frame.cropped(box, size).resized(size)
 
     def extra_repr(self) -> str:
         return f"{self.size}, scale={self.scale}, ratio={self.ratio}"
@@ -159,7 +151,7 @@ class _Part(Transform):
         self.whole, self.start, self.stop = whole, start, stop
 
     def draw(self, batch: Batch, draws: Draws | None) -> None:
-        batch.uses.update(type(member).__name__ for member in self.whole.members()[: self.start])
+        batch.uses.extend(type(member).__name__ for member in self.whole.members()[: self.start])
         for member, own in islice(self.whole.walk(batch, draws), self.start, self.stop):
             member.draw(batch, own)
 
@@ -174,22 +166,22 @@ class Framing(_Part):
 
     def plan(self, sizes: Tensor, draws: Draws | None = None) -> FramePlan:
         """Draw one frame for each of these (N, 2) int64 heights and widths, on the CPU."""
-        frame = Frame.whole(sizes)
+        frame = Frame(sizes.double())
         batch = Batch(len(sizes), 3, (0, 0), sizes.device)
         for member, own in islice(self.whole.walk(batch, draws), self.stop):
             assert isinstance(member, Framer)
-            before, frame = frame.sizes, member.reframe(frame, batch, own)
+            before, frame = frame.sizes.expand_as(sizes), member.reframe(frame, batch, own)
             if not member.resamples and (frame.sizes > before).any():
                 height, width = before[(frame.sizes > before).any(1)][0].long().tolist()
                 raise ValueError(
                     f"{member} does not fit in an image of {height}x{width}; Resize it larger first"
                 )
         if self.size is not None:
-            return FramePlan(self.size, frame.window, frame.box)
+            return frame.plan(self.size, len(sizes))
         found = {(height, width) for height, width in frame.sizes.long().tolist()}
         if len(found) != 1:
             raise ValueError(f"{member} leaves images of different sizes; follow it with a CenterCrop")
-        return FramePlan(found.pop(), frame.window, frame.box)
+        return frame.plan(found.pop(), len(sizes))
 
 
 def split_framing(transform: Transform | None) -> tuple[Framing | None, Transform | None]:

@@ -38,14 +38,14 @@ def _enhance(kind: Step) -> OpSpec:
     return OpSpec(kind, lambda factor, size: (factor,), (0, _FAR))
 
 
-def blur_parameters(sigma: float, radii: Size, size: Size) -> Row:
+def blur_radii(radii: Size, size: Size) -> Row:
     """The kernel is cut to what an image of this size can reflect."""
-    return sigma, min(radii[0], size[0] - 1), min(radii[1], size[1] - 1)
+    return min(radii[0], size[0] - 1), min(radii[1], size[1] - 1)
 
 
 def _whole_gaussian(sigma: float, size: Size) -> Row:
     radius = math.ceil(BLUR_SIGMAS * sigma)
-    return blur_parameters(sigma, (radius, radius), size)
+    return sigma, *blur_radii((radius, radius), size)
 
 
 OPS = {

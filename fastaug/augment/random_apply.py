@@ -49,7 +49,7 @@ class RandomApply(Transform):
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         if self.seed is not None:
             draws = self._draws(draws, batch.count, batch.device)
-        chosen = self._own_draws(batch, draws).uniform(1) < self.p
+        chosen = self._own_draws(batch, draws).chance(self.p)[:, None]
         inside = Batch(batch.count, batch.channels, batch.size, batch.device)
         inside.uses = batch.uses
         self.inner.draw(inside, draws)

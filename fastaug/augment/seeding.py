@@ -13,10 +13,16 @@ from fastaug.augment import checks
 from fastaug.kernels.draws import Draws, derive_seed
 
 
+def _has_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
+def _rank() -> int:
+    return dist.get_rank() if _has_group() else int(os.environ.get("RANK", 0))
+
+
 def rank_and_world_size() -> tuple[int, int]:
-    if dist.is_available() and dist.is_initialized():
-        return dist.get_rank(), dist.get_world_size()
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    return _rank(), dist.get_world_size() if _has_group() else int(os.environ.get("WORLD_SIZE", 1))
 
 
 class Seeded(nn.Module):
@@ -38,18 +44,19 @@ class Seeded(nn.Module):
             if given.ids.shape != (count,):
                 raise ValueError(f"draws holds {given.ids.numel()} ids for {count} images")
             return Draws(given.seed if self.seed is None else derive_seed(self.seed), given.ids.to(device))
-        rank, _ = rank_and_world_size()
-        ids = torch.arange(count, device=device)
         if self.seed is None:
-            return Draws(derive_seed(rank), ids + torch.randint(1 << 62, (), device=device))
-        if self.position.device != device:
+            first = torch.randint(1 << 62, (1,), device=device)
+            return Draws(
+                derive_seed(_rank()), first if count == 1 else first + torch.arange(count, device=device)
+            )
+        if (position := self.position).device != device:
             with torch.inference_mode(False):
-                self.position = self.position.to(device)
-        ids += self.position
-        self.position.add_(count)
+                position = self.position = position.to(device)
+        ids = position + torch.arange(count, device=device)
+        position.add_(count)
         # A worker's copy of the position restarts every epoch; its seed is new for each worker and epoch.
         worker = get_worker_info()
-        return Draws(derive_seed(self.seed, rank, worker.seed if worker else -1), ids)
+        return Draws(derive_seed(self.seed, _rank(), worker.seed if worker else -1), ids)
 
     @contextmanager
     def _checking(self, device: torch.device) -> Iterator[bool]:

@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from fastaug.augment import checks
-from fastaug.augment.frame import Frame
+from fastaug.augment.frame import Frame, sizes_of
 from fastaug.augment.mixers import Mixer
 from fastaug.augment.seeding import Seeded
 from fastaug.kernels import backends
-from fastaug.kernels.constants import constant
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import FramePlan, Plan, Size
+from fastaug.kernels.plan import FixedPlans, FramePlan, Plan, Size
 
 
 class Batch:
@@ -26,7 +24,7 @@ class Batch:
     def __init__(self, count: int, channels: int, size: Size, device: torch.device) -> None:
         self.count, self.channels, self.size, self.device = count, channels, size, device
         self.plans: list[Plan | FramePlan] = []
-        self.uses: Counter[str] = Counter()
+        self.uses: list[str] = []  # the classes that have drawn
         self.normalized = False
         # While the last plan is a frame: how it stands, and the transforms that made it.
         self.frame: Frame | None = None
@@ -51,10 +49,15 @@ class Transform(Seeded, ABC):
     def __init__(self, *, seed: int | None = None, backend: str | None = None) -> None:
         super().__init__(seed)
         self.backend = backends.check_backend(backend)
+        self._kept: tuple[Hashable, FixedPlans] = (None, FixedPlans())
 
     @abstractmethod
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         """Add this transform's plans to `batch`."""
+
+    def fixed_by(self) -> Hashable:
+        """The settings that decide its plans if it draws no random number, and otherwise None."""
+        return None
 
     def members(self) -> list[Transform]:
         """The single transforms that this consists of, in order."""
@@ -67,25 +70,34 @@ class Transform(Seeded, ABC):
     def _own_draws(self, batch: Batch, given: Draws | None) -> Draws:
         # Keyed by class and not by place, so that adding a transform leaves the others' draws alone.
         name = type(self).__name__
-        batch.uses[name] += 1
-        return self._draws(given, batch.count, batch.device).child(f"{name} {batch.uses[name]}")
+        batch.uses.append(name)
+        return self._draws(given, batch.count, batch.device).child(f"{name} {batch.uses.count(name)}")
 
     def plans(
         self, images: Tensor, draws: Draws | None = None, count: int | None = None
-    ) -> list[Plan | FramePlan]:
-        """Draw the plans for an (N, C, H, W) batch, or for `count` images like those, reading no pixel."""
-        total, channels, height, width = images.shape
-        batch = Batch(total if count is None else count, channels, (height, width), images.device)
+    ) -> Sequence[Plan | FramePlan]:
+        """Draw the plans for a batch or an image, or for `count` images like those, reading no pixel."""
+        total, channels, size = checks.dimensions(images)
+        count = total if count is None else count
+        # Plans that never change are kept, but not on a GPU, where a captured graph would outlive them.
+        settings = self.fixed_by()
+        key = (settings, count, channels, size) if settings is not None and images.is_cpu else None
+        if key and key == (kept := self._kept)[0]:
+            return kept[1]
+        batch = Batch(count, channels, size, images.device)
         self.draw(batch, draws)
+        if key:
+            self._kept = key, FixedPlans(batch.plans)
         return batch.plans
 
+    def _check_range(self, images: Tensor) -> None:
+        self._check_values(checks.unit_range, images)
+
     def forward(self, images: Tensor, *, draws: Draws | None = None) -> Tensor:
-        batch = checks.batch(images)
+        plans = self.plans(images, draws)
         # Inside a model, an attack's random start may lie just outside the range.
-        if batch.dtype != torch.uint8 and not batch.requires_grad:
-            self._check_values(checks.unit_range, batch)
-        result = backends.execute(self.plans(batch, draws), batch, backend=self.backend)
-        return result if images.ndim == 4 else result[0]
+        check = None if images.dtype == torch.uint8 or images.requires_grad else self._check_range
+        return backends.execute(plans, images, backend=self.backend, check=check)
 
 
 class Framer(Transform):
@@ -110,10 +122,9 @@ class Framer(Transform):
         if frame is not None and self.joins(earlier):
             batch.plans.pop()
         else:
-            sizes = constant(batch.device, torch.tensor, batch.size).expand(batch.count, 2)
-            frame, earlier = Frame.whole(sizes), []
+            frame, earlier = Frame(sizes_of(batch.size, batch.device)), []
         frame = self.reframe(frame, batch, draws)
-        batch.add(FramePlan(self.result_size(batch.size), frame.window, frame.box))
+        batch.add(frame.plan(self.result_size(batch.size), batch.count))
         batch.frame, batch.framers = frame, [*earlier, self]
 
 
@@ -150,6 +161,16 @@ class Compose(Transform):
 
     def _children(self) -> Iterable[Transform]:
         return cast(Iterable[Transform], self.transforms)
+
+    def fixed_by(self) -> Hashable:
+        if self.seed is not None:  # it counts its samples all the same
+            return None
+        settings = []
+        for child in self._children():
+            if (own := child.fixed_by()) is None:
+                return None
+            settings.append((type(child), own))
+        return tuple(settings)
 
     def members(self) -> list[Transform]:
         return [member for child in self._children() for member in child.members()]

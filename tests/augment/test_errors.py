@@ -87,3 +87,27 @@ def test_a_wrong_range_is_refused_every_time(device):
             transform(IMAGES.to(device) * 255)
         with pytest.raises(ValueError, match="range"):
             mixer(IMAGES.to(device), LABELS.to(device) - 1)
+
+
+@pytest.mark.parametrize("value", [-0.01, 1.01, torch.nan, torch.inf])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_one_stray_value_is_found_whichever_kernel_reads_it(layout, value):
+    """The last pixel of a batch that is split over threads, which a crop would not even show."""
+    images = torch.full((80, 3, 33, 35), 0.5).contiguous(memory_format=layout)
+    images[-1, -1, -1, -1] = value
+    crop, invert = fa.CenterCrop(4), fa.Op("invert")
+    for transform in (
+        crop,
+        invert,
+        fa.Compose([crop, invert]),
+        fa.Normalize(0, 1),
+        fa.Resize(9),
+        fa.AugMix(),
+    ):
+        with pytest.raises(ValueError, match=r"range \[0, 1\]"):
+            transform(images)
+
+
+def test_rounding_error_and_negative_zero_are_in_range():
+    images = torch.tensor([-0.0, -1e-6, 1 + 1e-6]).view(3, 1, 1)
+    assert torch.equal(fa.Op("flip")(images), images)

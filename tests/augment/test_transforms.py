@@ -1,5 +1,7 @@
 """Transforms as modules: shapes, devices, gradients, and torchvision's arguments."""
 
+import pickle
+
 import pytest
 import torch
 import torchvision.transforms.v2 as tv
@@ -90,6 +92,26 @@ def test_the_result_never_shares_memory_with_the_input():
     for transform in (fa.Compose([]), fa.Op("identity"), fa.CenterCrop(4)):
         result = transform(images)
         assert torch.equal(result, images) and result.data_ptr() != images.data_ptr()
+
+
+def test_a_transform_that_draws_nothing_follows_changes_to_its_settings_and_its_input():
+    resize, op = fa.Resize(8), fa.Op("solarize", 100)
+    transform, images = fa.Compose([resize, op]), noise(3, 3, 12, 15)
+
+    def assert_as_new(images):
+        new = [fa.Resize(resize.shorter), fa.Op(op.name, op.magnitude), *transform.members()[2:]]
+        expected = fa.Compose(new)(images)
+        for each_copy in (transform, transform, pickle.loads(pickle.dumps(transform))):
+            assert torch.equal(each_copy(images), expected)
+
+    for other in (images, images[:2], images[0], images[:, :1], images / 255, images.mT, images):
+        assert_as_new(other)
+    op.magnitude = 60
+    assert_as_new(images)
+    resize.shorter = 5
+    assert_as_new(images)
+    transform.transforms.append(fa.Op("flip"))
+    assert_as_new(images)
 
 
 def test_gradients_flow_through_crops_flips_and_normalize():

@@ -1,5 +1,7 @@
 """Choosing a back end, fusing plans, and threads."""
 
+import contextvars
+import gc
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
@@ -9,9 +11,9 @@ import pytest
 import torch
 
 import fastaug as fa
-from fastaug.kernels import backends, numba_backend, parity, triton_draws
+from fastaug.kernels import backends, host_memory, numba_backend, parity, triton_draws
 from fastaug.kernels.numba_resize import resize_image
-from fastaug.kernels.threads import split
+from fastaug.kernels.threads import spares_cores, split, team
 from tests.kernels.reference import from_pillow, pillow_frame, to_pillow
 from tests.kernels.runners import draws_for
 from tests.kernels.samples import assert_close, noise
@@ -39,6 +41,25 @@ def test_a_large_result_is_an_ordinary_tensor(layout):
     assert torch.equal(result.share_memory_(), images / 255)
 
 
+def test_a_large_results_memory_is_reused_only_once_nothing_holds_it():
+    images, invert = noise(1, 3, 224, 224).repeat(9, 1, 1, 1), fa.Op("invert")
+    gc.collect()  # or an earlier test's results could be handed back in between
+    for keep in (lambda x: x, lambda x: x[1:, 0], torch.Tensor.numpy, torch.Tensor.detach):
+        result = invert(images)
+        address, kept = result.data_ptr(), keep(result)
+        del result
+        assert all(invert(images * 0).data_ptr() != address for _ in range(2))
+        assert (kept == keep(255 - images)).all()
+        del kept
+        assert invert(images).data_ptr() == address
+
+
+def test_few_spare_blocks_are_kept():
+    for extra in range(10):
+        host_memory.empty((2**20 + extra,), np.dtype(np.uint8))
+    assert 0 < len(host_memory._spares) <= 3
+
+
 def test_defaults(device):
     assert backends.default_backend(device) == {"cpu": "numba", "cuda": "triton"}[device.type]
     assert backends.default_backend(torch.device("meta")) == "kornia"
@@ -63,7 +84,7 @@ def test_a_card_on_which_triton_cannot_run_gets_kornia_and_a_warning(monkeypatch
 
 
 def test_the_self_check_names_wrong_pixels_and_failures(monkeypatch):
-    monkeypatch.setattr(numba_backend, "mix", lambda plan, images, out: out.copy_(images))
+    monkeypatch.setattr(numba_backend, "mix", lambda plan, images: images.clone())
     assert "levels off on a mix" in parity.disagreement("numba", "cpu")
     assert "ValueError: the numba backend runs on the CPU" in parity.disagreement("numba", "meta")
 
@@ -91,9 +112,14 @@ def test_a_failure_in_another_thread_reaches_the_caller(set_threads, count):
 @pytest.mark.parametrize("count", [2, 100])
 def test_a_forked_child_starts_threads_of_its_own(set_threads, count):
     set_threads(3)
-    arguments = (lambda start, stop: None, count, 1_000_000)
-    split(*arguments)
-    child = multiprocessing.get_context("fork").Process(target=split, args=arguments, daemon=True)
+    images, invert = noise(count, 3, 400 // count + 64, 800 // count + 64), fa.Op("invert")
+    expected = invert(images).numpy()
+    split(lambda start, stop: None, count, 1_000_000)
+
+    def in_child():
+        assert team() is None and (invert(images).numpy() == expected).all()
+
+    child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
     child.start()
     child.join(30)
     assert child.exitcode == 0
@@ -112,6 +138,9 @@ def test_results_do_not_depend_on_threads(set_threads):
     set_threads(3)
     with ThreadPoolExecutor(4) as callers:
         assert all(torch.equal(result, expected) for result in [run(), *callers.map(run, range(4))])
+    with_own_threads = contextvars.copy_context()
+    with_own_threads.run(spares_cores.set, True)
+    assert torch.equal(with_own_threads.run(run), expected)
 
 
 def test_one_decoded_image_is_resized_as_in_pillow():

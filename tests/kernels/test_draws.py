@@ -25,6 +25,28 @@ def test_every_implementation_is_splitmix(device, seed):
         assert triton_draws.uniform(seed, ids, 300).tolist() == expected
 
 
+SIZES = torch.stack([torch.arange(1, 501), torch.arange(500) * 7 % 90 + 1], 1).double()
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("hashes", ()),
+        ("chance", (0.3,)),
+        ("places", ((9, 3_000_001), (-4, 2))),
+        ("places", ((32, 47), (-8, -3, 8, 4))),
+        ("chains", (torch.arange(24 * 4 * 9).double().view(24, 4, 9) / 7,)),
+        ("boxes", (SIZES, (0.08, 1.0), (0.75, 4 / 3))),
+        ("boxes", (SIZES[40:41], (0.9, 3.0), (2.0, 9.0))),
+    ],
+)
+def test_a_compiled_draw_equals_its_definition(name, arguments):
+    draws, method = Draws(derive_seed(name), torch.arange(1000)[::2] - 9), getattr(Draws, name)
+    torch.testing.assert_close(
+        method(draws, *arguments), method.__wrapped__(draws, *arguments), rtol=0, atol=0
+    )
+
+
 def test_neighbouring_samples_slots_epochs_and_children_are_independent():
     draws = Draws(0, torch.arange(20_000))
     others = [
@@ -56,6 +78,12 @@ def test_a_tiny_alpha_does_not_underflow(device):
     rows = Draws(0, torch.arange(5000, device=device)).dirichlet(1e-4, 2)
     assert (rows.sum(1) - 1).abs().max() < 1e-6
     assert 0.45 < rows[:, 0].mean() < 0.55
+
+
+@pytest.mark.parametrize("distinct", [5, 3000])
+def test_a_permutation_sorts_by_hash_and_keeps_repeated_ids_in_order(distinct):
+    draws = Draws(0, torch.arange(3000) % distinct)
+    assert torch.equal(draws.permutation(), draws.child("permutation").hashes().argsort(stable=True))
 
 
 def test_permutations_are_uniform():

@@ -17,6 +17,13 @@ def test_resize_is_within_a_level(runner, size):
         assert_close(runner.transform(fa.Resize(size), images), each(tv.Resize(size), images), 1, note)
 
 
+@pytest.mark.parametrize("size", [(16, 16), (17, 49), (50, 150)], ids=str)
+def test_resizing_over_several_tiles_is_the_same_in_both_layouts(size):
+    images, resize = noise(2, 3, 37, 83), fa.Resize(size)
+    assert_close(resize(images), each(tv.Resize(size), images), 1)
+    assert torch.equal(resize(images), resize(images.contiguous(memory_format=torch.channels_last)))
+
+
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
 def test_floats_are_not_rounded_to_levels(runner, dtype):
     images = in_dtype(noise(3, 3, 21, 30), dtype)

@@ -89,6 +89,13 @@ def test_ops_on_real_images(runner, real_data, folder, count, size):
         assert_nearest_agrees(*both(runner, images, name, magnitude), name)
 
 
+@pytest.mark.parametrize("interpolation", ["nearest", "bilinear"])
+def test_warps_of_rows_longer_than_a_block_equal_pillow(interpolation):
+    result = fa.Op("rotate", 0.2, interpolation=interpolation, fill=FILL)(images := noise(1, 3, 5, 803))
+    op = partial(pillow_op, name="rotate", magnitude=0.2, interpolation=interpolation, fill=FILL)
+    assert_close(result, each(op, images))
+
+
 def test_autocontrast_is_exact_for_narrow_and_wide_ranges(runner):
     """Pillow's table depends on how float64 rounds, which differs from range to range."""
     low, high = torch.randint(256, (2, 24, 3, 1), generator=torch.Generator().manual_seed(0)).sort(0).values

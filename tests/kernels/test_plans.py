@@ -90,7 +90,7 @@ def test_padded_crops_equal_torchvision(runner, border, dtype):
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
 @pytest.mark.parametrize("mode", ["constant", "reflect"])
 def test_crops_and_flips_of_rows_that_fill_several_vectors(runner, mode, dtype):
-    for width in (16, 19, 37):
+    for width in (16, 19, 37, 75):
         images = in_dtype(noise(4, 3, 5, width), dtype)
         crop = fa.RandomCrop((5, width), 4, fill=(1, 2, 3), padding_mode=mode)
         plans = drawn([crop, fa.RandomHorizontalFlip(), fa.Normalize(MEAN, STD)], images, width)
