@@ -196,10 +196,11 @@ class DaliPipeline:
             return
         with closing(self._results(epoch)) as results, closing(self._tensors(results)) as tensors:
             for feed, images in tensors:
-                labels, draws = job.labels(feed.request), feed.request.draws
+                if not self._transforms:
+                    yield job.finish_read(feed.request, images)
+                    continue
+                images, labels = images.to(job.dtype), job.labels(feed.request)
                 if feed.mix is not None and isinstance(job.mixer, Mixer):
-                    yield images.to(job.dtype), job.mixer.targets(labels, feed.mix, job.device)
-                elif self._transforms:
-                    yield job.mix(images.to(job.dtype), labels, draws)
+                    yield images, job.mixer.targets(labels, feed.mix, job.device)
                 else:
-                    yield job.finish(images, labels, draws)
+                    yield job.mix(images, labels, feed.request.draws)

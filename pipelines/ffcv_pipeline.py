@@ -222,5 +222,4 @@ class FfcvPipeline:
         with closing(_Reader(self._loader, job, source, loads, ring)) as reader:
             framed = (images for load in reader.framed() for images in load.split(epoch.batch_size))
             for request, images in zip(epoch, framed, strict=True):
-                images = _apart(images) if job.only_frames else images
-                yield job.finish(images, job.labels(request), request.draws)
+                yield job.finish_read(request, _apart(images) if job.only_frames else images)

@@ -14,6 +14,7 @@ from fastaug.augment.transform import Transform
 from fastaug.kernels import backends
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import FramePlan, Size
+from fastaug.kernels.threads import spares_cores
 from fastaug.pipelines.order import Epoch, Request
 from fastaug.pipelines.source import Source
 
@@ -83,6 +84,14 @@ class Job:
         if self.transform is not None and ours is None:
             images = call_on_batch(self.transform, images)
         return self.mix(images, labels, draws)
+
+    def finish_read(self, request: Request, images: Tensor) -> tuple[Tensor, Tensor]:
+        """`finish` for a batch that has just been read, while threads may be decoding the next."""
+        before = spares_cores.set(self.source.encoded and self.prefetch > 0)
+        try:
+            return self.finish(images, self.labels(request), request.draws)
+        finally:
+            spares_cores.reset(before)
 
     def mix(self, images: Tensor, labels: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
         if isinstance(self.mixer, Mixer):

@@ -59,7 +59,6 @@ def _filled_from_small_jpegs(job: Job, request: Request, out: np.ndarray) -> boo
         return jpeg.decode_all(found.files, out)
     if not jpeg.decode_all(found.files, images := np.empty((len(out), *found.size, 3), np.uint8)):
         return False
-    images.flags.writeable = False  # shares its machine code with `resize_image`
     window, box = plan.window.contiguous().numpy(), plan.box.contiguous().numpy()
     run_frame(images[:, None], np.arange(len(out)), window, box, out[:, None], 0, len(out))
     return True

@@ -80,4 +80,4 @@ class StreamPipeline:
     def batches(self, epoch: Epoch) -> Batches:
         with closing(framed_batches(self.job, epoch)) as framed:
             for request, images in framed:
-                yield self.job.finish(images, self.job.labels(request), request.draws)
+                yield self.job.finish_read(request, images)
