@@ -16,22 +16,9 @@ from typing import Any
 
 import torch
 
-from bench import tables
+from bench import plot, tables
 from bench.timing import Figures, Row, Setting
 from fastaug.benchmarking import machine
-
-HEADLINE = ("augment", "policies", "mixers", "step", "loading", "dali", "ffcv", "scaling")
-WIDE = (
-    "transforms",
-    "mixers_matrix",
-    "launches",
-    "loader",
-    "startup",
-    "methods",
-    "contributions",
-    "attacks",
-    "commands",
-)
 
 
 def _gpu_tests(data: Path) -> dict[str, Any]:
@@ -62,6 +49,12 @@ def _suite(name: str, setting: Setting) -> dict[str, Any]:
     return result | {"seconds": round(time.perf_counter() - start)}
 
 
+def _as_json(results: dict[str, Any]) -> str:
+    """Four digits, and a line for each row."""
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
+    return re.sub(r' ?(\{"(name|table|date)")', r"\n\1", json.dumps(rounded)) + "\n"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument(
@@ -71,7 +64,7 @@ def main() -> int:
         help="the folder that holds cifar10-jpeg/ and photos/",
     )
     parser.add_argument("--suite", nargs="+", help="only these, and no tests")
-    parser.add_argument("--all", action="store_true", help="also the wide suites: " + ", ".join(WIDE))
+    parser.add_argument("--all", action="store_true", help="also the wide suites: " + ", ".join(tables.WIDE))
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--seconds", type=float, default=1.5, help="of timing for each contender of a row")
     parser.add_argument("--out", type=Path, default=tables.RESULTS, help="the folder for the JSON")
@@ -88,12 +81,13 @@ def main() -> int:
         results["gpu_tests"] = _gpu_tests(setting.data)
         failed = not results["gpu_tests"]["passed"]
     options.out.mkdir(parents=True, exist_ok=True)
-    for name in options.suite or HEADLINE + WIDE * options.all:
+    for name in options.suite or [*tables.HEADLINE, *(tables.WIDE if options.all else ())]:
         results["suites"][name] = _suite(name, setting)
         failed |= "error" in results["suites"][name]
-        path.write_text(json.dumps(results, indent=1) + "\n")  # each time, in case the machine is taken away
+        path.write_text(_as_json(results))  # each time, in case the machine is taken away
     if options.out == tables.RESULTS:
         tables.update()
+        plot.update()
     print(f"Wrote {path}")
     return int(failed)
 

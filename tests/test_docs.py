@@ -7,8 +7,9 @@ from bench import tables
 PAGES = sorted([*tables.ROOT.glob("*.md"), *tables.ROOT.glob("docs/**/*.md")])
 
 
-def test_the_benchmark_tables_are_those_of_the_results():
-    assert tables.PAGE.read_text() == tables.render()
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_the_benchmark_tables_are_those_of_the_results(page):
+    assert page.read_text() == tables.render(page)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(tables.ROOT)))
