@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from numpy import float32, ndarray, uint64
+from numpy import float32, ndarray, uint32, uint64
 
 from fastaug.kernels.numba_jit import allocating_kernel, entry, inlined, kernel
 from fastaug.kernels.numba_resize import axis_taps, resample
@@ -17,6 +17,7 @@ from fastaug.kernels.numba_simd import add_scaled, load, narrowed, store, zeros
 from fastaug.kernels.numba_team import forked, run_forked
 
 _LANES = 32
+_SCANNED = 64  # values of the mask at a time
 
 
 @intrinsic
@@ -47,13 +48,11 @@ def _blend(own: ndarray, other: ndarray, share: float, out: ndarray) -> None:
 def _edges(mask: ndarray) -> ndarray:
     """Where each run starts, and last where the mask ends."""
     edges, count = np.empty(len(mask) + 1, np.int32), 1
-    edges[0] = 0
-    for first in range(1, len(mask), _LANES):
-        stop = min(first + _LANES, len(mask))
-        changes = stop - first < _LANES
-        if not changes:
-            for lane in range(_LANES):  # vectorised, and most of a mask gets no further
-                changes |= mask[uint64(first + lane)] != mask[uint64(first - 1)]
+    edges[0], bits = 0, mask.view(np.uint32)
+    for first in range(1, len(mask), _SCANNED):
+        stop, before, changes = min(first + _SCANNED, len(mask)), bits[first - 1], uint32(0)
+        for at in range(first, stop):  # vectorised, and most of a mask gets no further
+            changes = uint32(changes | (bits[uint64(at)] ^ before))
         if changes:
             for at in range(first, stop):
                 edges[uint64(count)] = at
@@ -76,8 +75,8 @@ def _mix_plane(own: ndarray, other: ndarray, mask: ndarray, edges: ndarray, out:
             _copy(other, out, start, stop)
 
 
-@entry
-def run_mix(
+@allocating_kernel
+def _mix(
     images: ndarray, partner: ndarray, mask: ndarray, patch: tuple, out: ndarray, start: int, stop: int
 ) -> None:
     """`mask` is flat."""
@@ -98,15 +97,15 @@ def run_mix(
             _mix_plane(sources[n, plane], targets[n, plane], mask, edges, targets[n, plane])
 
 
-_fork = forked(run_mix)
+_fork = forked(_mix)
 
 
 @entry
-def _forking(arguments: tuple, team: tuple) -> int:
+def fork_mix(arguments: tuple, team: tuple) -> int:
     return _fork(arguments, team)
 
 
 def mix_arrays(images: ndarray, partner: ndarray, mask: ndarray, patch: tuple | None, out: ndarray) -> None:
     count, _, height, width, _ = images.shape
     work = images.nbytes // count // 4 if patch is None else 2 * images.size // count
-    run_forked(_forking, (images, partner, mask.ravel(), patch or (0, 0, height, width), out), count, work)
+    run_forked(fork_mix, (images, partner, mask.ravel(), patch or (0, 0, height, width), out), count, work)

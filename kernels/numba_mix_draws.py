@@ -4,17 +4,11 @@ import numba
 import numpy as np
 from numpy import float32, ndarray
 
-from fastaug.kernels import draws
 from fastaug.kernels.mix_recipe import Shape
+from fastaug.kernels.numba_draws import uniform_at
 from fastaug.kernels.numba_jit import entry, inlined
 
 _BLEND, _BOX, _PATCH, _NOISE = (int(shape) for shape in Shape)
-_hash, _unit = inlined(draws._hash), inlined(draws._unit)
-
-
-@inlined
-def _uniform(seed: int, sample: int, slot: int) -> float32:
-    return float32(_unit(_hash(seed, sample, slot)))
 
 
 @inlined
@@ -39,14 +33,14 @@ def fill_mask(
     """
     place_seed, shape_seed, applies_seed, share_seed, _ = seeds
     (height, width), values, nothing = mask.shape, mask.reshape(-1), (0, 0, 0, 0)
-    shape = shapes[0] + int(_uniform(shape_seed, sample, 0) * shapes[1])
+    shape = shapes[0] + int(uniform_at(shape_seed, sample, 0) * shapes[1])
     share = float32(given_share)
     if given_share < 0:
-        own, other = np.log(_uniform(share_seed, sample, 0)), np.log(_uniform(share_seed, sample, 1))
+        own, other = np.log(uniform_at(share_seed, sample, 0)), np.log(uniform_at(share_seed, sample, 1))
         share = own / (own + other)
-    if _uniform(applies_seed, sample, 0) >= float32(p):
+    if uniform_at(applies_seed, sample, 0) >= float32(p):
         shape, share = _BLEND, float32(1)
-    first, second = _uniform(place_seed, sample, 0), _uniform(place_seed, sample, 1)
+    first, second = uniform_at(place_seed, sample, 0), uniform_at(place_seed, sample, 1)
     values[:] = share if shape == _BLEND else float32(shape != _NOISE)
     if shape == _BLEND:
         return nothing, 0
@@ -55,7 +49,7 @@ def fill_mask(
     if shape == _PATCH:
         shrunk = float32(scale[0]) + float32(scale[1] - scale[0]) * first
         top, rows = _patch_span(height, shrunk, second)
-        left, columns = _patch_span(width, shrunk, _uniform(place_seed, sample, 2))
+        left, columns = _patch_span(width, shrunk, uniform_at(place_seed, sample, 2))
     else:
         (top, rows), (left, columns) = _box_span(height, share, first), _box_span(width, share, second)
     for y in range(max(top, 0), min(top + rows, height)):

@@ -9,12 +9,12 @@ from torch import Tensor
 from triton.language import constexpr, tensor
 
 from fastaug.kernels.constants import constant
+from fastaug.kernels.draws import BOX_TRIES, Range
 from fastaug.kernels.triton_draws import unit
 from fastaug.kernels.triton_jit import entry, launch
 
-_TRIES = constexpr(10)
+_TRIES = constexpr(BOX_TRIES)
 _BLOCK = constexpr(256)  # images in a program
-Range = tuple[float, float]
 
 
 @triton.jit

@@ -11,6 +11,7 @@ from fastaug.kernels.mix_recipe import Recipe, Seeds, Shape, seeds_for
 from fastaug.kernels.plan import Size
 
 Masked = tuple[Tensor, Tensor | None]  # a `MixPlan`'s mask and patch
+_CPU = torch.device("cpu")
 
 
 def draw_mask(recipe: Recipe, draws: Draws, size: Size) -> Masked:
@@ -27,17 +28,31 @@ def _amplitudes(size: Size, decay_power: float) -> Tensor:
     return (frequency * max(size)).clamp_min(1).pow(-decay_power).float()[..., None].repeat(1, 1, 2)
 
 
+def _field_on_cpu(recipe: Recipe, seeds: Seeds, ids: np.ndarray, size: Size) -> np.ndarray:
+    from fastaug.kernels.numba_draws import uniform
+
+    amplitudes = constant(_CPU, _amplitudes, size, recipe.decay_power).numpy()
+    # `Draws.normal` but for a factor, which cannot change the order of the pixels. NumPy's calls are cheaper.
+    noise = uniform(seeds.noise, ids, amplitudes.size).reshape(size[0], -1)
+    noise *= 2
+    noise -= 1
+    torch.from_numpy(noise).erfinv_()
+    noise *= amplitudes.reshape(noise.shape)
+    return np.fft.irfft(np.fft.ifft(noise.view(np.complex64), axis=0), size[1])
+
+
 def _on_cpu(recipe: Recipe, seeds: Seeds, ids: Tensor, size: Size) -> Masked:
     from fastaug.kernels.numba_mix_draws import fill_mask
 
-    mask, shapes = np.empty(size, np.float32), (recipe.shapes.start, len(recipe.shapes))
+    mask, shapes, first = (
+        np.empty(size, np.float32),
+        (recipe.shapes.start, len(recipe.shapes)),
+        ids.numpy()[:1],
+    )
     share = -1.0 if recipe.alpha == 1 else _share(recipe, seeds, ids[:1]).item()
-    patch, ones = fill_mask(ids.numpy().item(0), seeds[:], shapes, share, recipe.scale, recipe.p, mask)
+    patch, ones = fill_mask(first.item(), seeds[:], shapes, share, recipe.scale, recipe.p, mask)
     if ones:
-        amplitudes = constant(ids.device, _amplitudes, size, recipe.decay_power)
-        spectrum = Draws(seeds.noise, ids[:1]).normal(amplitudes.numel()).numpy().reshape(amplitudes.shape)
-        spectrum *= amplitudes.numpy()
-        field = np.fft.irfft(np.fft.ifft(spectrum.view(np.complex64)[..., 0], axis=0), size[1])
+        field = _field_on_cpu(recipe, seeds, first, size)
         np.greater_equal(field, np.partition(field.ravel(), -ones)[-ones], out=mask)
     return torch.from_numpy(mask), torch.from_numpy(np.array(patch)) if patch[2] else None
 

@@ -56,16 +56,16 @@ class Mixer(Seeded):
     def forward(
         self, images: Tensor | Sequence[Tensor], labels: Tensor, *, draws: Draws | None = None
     ) -> tuple[Tensor | tuple[Tensor, ...], Tensor]:
-        several = isinstance(images, list | tuple)
+        several = isinstance(images, (list, tuple))
         views = _views(list(images) if several else [images])
         count, device = views[0].shape[0], views[0].device
         if count == 0:
-            mixed, targets = tuple(view.clone() for view in views), self._unmixed(labels, 0, device)
+            mixed, targets = [view.clone() for view in views], self._unmixed(labels, 0, device)
         else:
             plan = self.plan(views[0], draws)
             targets = self.targets(labels, plan, device)
-            mixed = tuple(backends.mix(plan, view, backend=self.backend) for view in views)
-        return (mixed if several else mixed[0]), targets
+            mixed = [backends.mix(plan, view, backend=self.backend) for view in views]
+        return (tuple(mixed) if several else mixed[0]), targets
 
     def targets(self, labels: Tensor, plan: MixPlan, device: torch.device) -> Tensor:
         """The (N, classes) float32 targets, on `device`, of a batch that is mixed by `plan`."""
@@ -105,7 +105,7 @@ def _views(views: list) -> list[Tensor]:
     for view in views:
         if checks.batch(view) is not view:
             raise ValueError(f"a mixer needs a batch of shape (N, C, H, W), not {tuple(view.shape)}")
-        if view.shape != views[0].shape or view.device != views[0].device:
+        if view is not views[0] and (view.shape != views[0].shape or view.device != views[0].device):
             first, other = (f"{tuple(each.shape)} on {each.device}" for each in (views[0], view))
             raise ValueError(f"all views must have one shape and device, not {first} and {other}")
     return views

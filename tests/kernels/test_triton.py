@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import fastaug as fa
-from fastaug.augment.framing import split_framing
+from bench import launches
 from fastaug.kernels import backends, triton_boxes, triton_draws
 from fastaug.kernels.draws import Draws, derive_seed
 from tests.kernels.runners import Runner
@@ -56,11 +56,23 @@ def test_one_launch_draws_equal_those_of_the_cpu():
 def test_boxes_equal_those_of_the_cpu(scale, ratio):
     sizes = torch.randint(1, 500, (300, 2), generator=torch.Generator().manual_seed(0))
     draws, device = Draws(0, torch.arange(300)), "cuda" if torch.cuda.is_available() else "cpu"
-    framing, _ = split_framing(fa.RandomResizedCrop(8, scale, ratio))
-    seed = draws.child("RandomResizedCrop 1").seed
-    for given in (sizes, sizes[:1]):
-        boxes = triton_boxes.boxes(seed, draws.ids.to(device), given.to(device).double(), scale, ratio)
-        assert torch.equal(boxes.cpu(), framing.plan(given.expand(300, 2), draws).box)
+    for given in (sizes.double(), sizes[:1].double()):
+        boxes = triton_boxes.boxes(draws.seed, draws.ids.to(device), given.to(device), scale, ratio)
+        assert torch.equal(boxes.cpu(), draws.boxes(given, scale, ratio))
+
+
+@pytest.mark.parametrize(
+    ("call", "kernels", "most"),
+    [
+        (fa.CutMix(2), ["fill_hashes", "fill_dirichlet", "fill_mask", "run_mix"], 13),
+        (fa.RMix(2), ["fill_hashes", "fill_uniform", "fill_dirichlet", "fill_mask", "run_mix"], 22),
+    ],
+    ids=["CutMix", "RMix"],
+)
+def test_a_mixer_takes_few_launches(call, kernels, most):
+    tally, _ = launches.count(call, torch.empty(4, 3, 8, 8, device="meta"))
+    assert tally.kernels == kernels
+    assert len(tally.kernels) + len(tally.operators) <= most, tally.operators
 
 
 def test_cpu_tensors_get_a_clear_error():
