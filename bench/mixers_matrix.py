@@ -75,12 +75,13 @@ def _library_peers(name: str, views: Views, labels: Tensor) -> dict[str, Work]:
 
 
 def _cells(name: str, line: str, views: Views, setting: Setting) -> Iterator[Row]:
-    labels, calls = labels_for(views[0]), 4 if name == "RMix" and views[0].nbytes < 2**27 else 1
+    labels, calls = labels_for(views[0]), 4 if name == "RMix" else 1  # or a round might meet one mixer only
+    rounds = 7 if views[0].nbytes < 2**24 else 3
     mixer, images = getattr(fa, name)(CLASSES), views if len(views) > 1 else views[0]
     libraries = _library_peers(name, views, labels)
     peers = {PLAIN: mixing(plain, views, name, views, labels, calls=calls), **libraries}
     ours, parity = mixing(mixer, views, images, labels, calls=calls), partial(check, name, views[0])
-    row = race(f"{name}, {line}", ours, peers, setting, check=parity, target=1.0, warm_up=0, rounds=3)
+    row = race(f"{name}, {line}", ours, peers, setting, check=parity, target=1.0, warm_up=0, rounds=rounds)
     table = "Mixers: speed over that of the fastest peer"
     yield replace(row, cell=(table, line, name))
     if libraries:
