@@ -120,11 +120,8 @@ def execute(
         out = host_memory.empty(shape, written)
         if kernel is fork_frame:
             batch.setflags(write=False)  # to share its machine code with `run_frame`
-        if (
-            count
-            and run_forked(kernel, (batch, rows, out, check is not None, *arrays), count, work)
-            and check
-        ):
+        strayed = run_forked(kernel, (batch, rows, out, check is not None, *arrays), count, work)
+        if strayed and check:
             check(images)
         batch, rows, check = out, _every_row(count), None
     return _tensor(batch, images.ndim, dtype, channels_last)

@@ -6,12 +6,13 @@ A plane is flat. Its pixels have three values if the image is interleaved, and o
 from numpy import ndarray, uint64
 
 from fastaug.kernels.numba_jit import inlined, kernel
-from fastaug.kernels.numba_simd import load, mirrored, store
+from fastaug.kernels.numba_simd import load, mirrored, prefetch, store
 from fastaug.kernels.plan import Border
 
 # Values move in vectors of the longest length that fits. The last of a row overlaps the one before.
 _LONG, _SHORT = 64, 16
 _SHORT_COLORS = 3 * _SHORT
+_AHEAD = 4096  # values; the processor does not foresee reads that go back and forth
 
 
 @inlined
@@ -47,11 +48,15 @@ def _mirror(source: ndarray, start: int, out: ndarray, to: int, count: int, valu
     if values == 1 and count >= _LONG:
         for run in range((count + _LONG - 1) // _LONG):
             x = min(run * _LONG, count - _LONG)
+            prefetch(source, start + x + _AHEAD)
+            prefetch(out, to + x + _AHEAD)
             store(out, to + x, mirrored(load(source, last - x - _LONG, _LONG), 1))
     elif count >= _SHORT:
         for run in range((count + _SHORT - 1) // _SHORT):
             x = min(run * _SHORT, count - _SHORT)
             if values == 3:
+                prefetch(source, 3 * (start + x) + _AHEAD)
+                prefetch(out, 3 * (to + x) + _AHEAD)
                 store(out, 3 * (to + x), mirrored(load(source, 3 * (last - x - _SHORT), _SHORT_COLORS), 3))
             else:
                 store(out, to + x, mirrored(load(source, last - x - _SHORT, _SHORT), 1))
@@ -70,6 +75,10 @@ def _crop(
     first = min(max(-left, 0), width)  # the columns from `first` up to `last` lie in the source
     last = max(min(source_width - left, width), first)
     padded, constant = last - first < width, border == Border.CONSTANT.value
+    if not (mirror or padded) and 0 <= top <= source_height - height:
+        for y in range(height):
+            _copy(source, ((top + y) * source_width + left) * values, out, y * width * values, width * values)
+        return
     for y in range(height):
         outside = not 0 <= top + y < source_height
         if constant and (outside or padded):

@@ -20,7 +20,7 @@ from fastaug.kernels.numba_pixels import (
     strays,
     unpack_image,
 )
-from fastaug.kernels.numba_simd import aligned, holds_bytes, prefetch
+from fastaug.kernels.numba_simd import aligned, holds_bytes, pasted, prefetch
 from fastaug.kernels.numba_steps import apply_step, lone_level_step, map_levels
 from fastaug.kernels.numba_team import forked
 from fastaug.kernels.numba_warp import block_length
@@ -74,14 +74,8 @@ def _run_copy(
         moves, window = _window(offset, border, mirror, n)
         if moves:
             strayed |= scan and strays(image)
-            crop(
-                image,
-                source_size,
-                target.view(images.dtype) if unconverted else staged,
-                size,
-                window,
-                fills[0],
-            )
+            cropped = target.view(images.dtype) if unconverted else staged
+            crop(image, source_size, cropped, size, window, fills[0])
         if not (moves and unconverted):
             strayed |= convert(staged if moves else image, normalization, target)
         if len(hole):
@@ -89,7 +83,7 @@ def _run_copy(
     return strayed
 
 
-@kernel
+@pasted
 def _run_chain(chain: ndarray, buffers: ndarray, size: tuple, grey: bool, scratch: tuple) -> int:
     """Run steps on buffer 0, leaving its pixels intact. Returns which buffer holds the result."""
     current, pixels = 0, size[0] * size[1]
@@ -139,14 +133,12 @@ def _run_plan(
     """A plan with steps."""
     sources, targets = images.reshape(len(images), -1), out.reshape(len(out), -1)
     source_size, size, length, strayed = images.shape[2:4], out.shape[2:4], targets.shape[1], False
-    staged, results = flat_buffer(length, images.dtype), np.empty((steps.shape[1] + 1, length), uint8)
-    rounded, results = results[0], results[1:]
+    staged, rounded = flat_buffer(length, images.dtype), flat_buffer(length, uint8)
+    results = np.empty((steps.shape[1], length), uint8)
     buffers = aligned(3, (size[0] + 1) * size[1] + RUN, int32)
     floats = aligned(4, max(PATTERN, line_length(size[1])), float32)
-    integers, fractions = (
-        aligned(3, 2 * block_length(size[1]), int32),
-        aligned(2, block_length(size[1]), float64),
-    )
+    integers = aligned(3, 2 * block_length(size[1]), int32)
+    fractions = aligned(2, block_length(size[1]), float64)
     total, scratch = floats[3], (integers, fractions, floats)
     blank = np.empty(fills.shape[1:], out.dtype)
     convert(fills[1].reshape(-1), normalization, blank.reshape(-1))

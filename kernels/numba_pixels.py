@@ -39,7 +39,7 @@ def round_to_levels(floats: ndarray, out: ndarray) -> bool:
     highest = uint32(0)
     for i in range(len(out)):
         highest = _highest(highest, floats, i)
-        out[i] = int32(min(max(np.rint(float32(floats[i]) * float32(255)), float32(0)), float32(255)))
+        out[i] = int32(np.rint(min(max(float32(floats[i]) * float32(255), float32(0)), float32(255))))
     return bool(highest > _BITS_OF_ONE)
 
 

@@ -16,9 +16,12 @@ from fastaug.kernels.numba_simd import (
     TILE,
     add_scaled,
     aligned,
+    holds_bytes,
     load,
     load_within,
     narrowed,
+    pasted,
+    prefetch,
     store,
     store_first,
     transposed,
@@ -75,6 +78,7 @@ def _filter_row(
         for tap in range(taps):
             total = add_scaled(total, load_within(values, start + tap * row_length + at, _RUN), weights[tap])
         store(line, at, total)
+        prefetch(values, start + at + 2 * TILE * row_length)  # for a later band
 
 
 @kernel
@@ -138,6 +142,8 @@ def _filter_across(
             for row in range(TILE):
                 to = min(row, rows - 1) * row_length + at
                 store_first(out, to, narrowed(square[row], out), width * values - at)
+                if not holds_bytes(out):  # too many rows at once for the processor to foresee
+                    prefetch(out, to + TILE * row_length)
 
 
 @allocating_kernel
@@ -156,6 +162,18 @@ def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int,
         _filter_across(columns, channels, across, tile, target[(top + first) * out_row_length :], shape)
 
 
+@pasted
+def _taps(window: ndarray, box: ndarray, size: tuple) -> tuple:
+    down = axis_taps(window[0], window[2], box[0], box[2], size[0])
+    return down, axis_taps(window[1], window[3], box[1], box[3], size[1])
+
+
+@inlined
+def _repeats(rows: ndarray, n: int) -> bool:
+    now, last = rows[n], rows[n - 1]
+    return now[0] == last[0] and now[1] == last[1] and now[2] == last[2] and now[3] == last[3]
+
+
 @allocating_kernel
 def _run_frame(
     images: ndarray,
@@ -168,11 +186,11 @@ def _run_frame(
     stop: int,
 ) -> bool:
     """Both batches are (N, planes, H, W, C). With `scan`, returns whether a float may lie outside [0, 1]."""
-    strayed = False
+    strayed, (down, across) = False, _taps(window[start], box[start], out.shape[2:4])
     for n in range(start, stop):
         strayed |= scan and strays(images[index[n]].reshape(-1))
-        down = axis_taps(window[n, 0], window[n, 2], box[n, 0], box[n, 2], out.shape[2])
-        across = axis_taps(window[n, 1], window[n, 3], box[n, 1], box[n, 3], out.shape[3])
+        if n > start and not (_repeats(window, n) and _repeats(box, n)):
+            down, across = _taps(window[n], box[n], out.shape[2:4])
         for plane in range(images.shape[1]):
             resample(images[index[n], plane], down, across, out[n, plane], 0, 0)
     return strayed
@@ -210,11 +228,7 @@ def resize_image(image: ndarray, window: ArrayLike, box: ArrayLike, out: ndarray
         raise ValueError(
             f"the window {(top, left, height, width)} is not inside an image of shape {image.shape}"
         )
-    if (
-        out.shape[2] not in (1, 3)
-        or out.shape[2] > image.shape[2]
-        or not out.flags.c_contiguous
-        or not out.size
-    ):
+    has_channels = out.shape[2] in (1, 3) and out.shape[2] <= image.shape[2]
+    if not (has_channels and out.flags.c_contiguous and out.size):
         raise ValueError(f"out must be contiguous and have the channels of {image.shape}, but is {out.shape}")
     run_frame(np.ascontiguousarray(image)[None, None], _FIRST, windows, boxes, out[None, None], 0, 1)

@@ -5,6 +5,7 @@ Arrays are flat and contiguous, and nothing is checked against their ends.
 
 from typing import Any
 
+import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
@@ -16,6 +17,8 @@ from fastaug.kernels.numba_jit import allocating_kernel, kernel
 
 TILE = 16  # the side of the square that `transposed` takes
 _CACHE_LINE = 64
+# For functions that only pass work on. Each compiled caller optimises all that it calls again, for seconds.
+pasted = numba.njit(inline="always")
 
 
 @allocating_kernel

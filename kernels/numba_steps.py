@@ -9,7 +9,7 @@ from numpy import float32, int32, ndarray, uint8, uint32
 
 from fastaug.kernels.numba_blur import blur
 from fastaug.kernels.numba_jit import kernel
-from fastaug.kernels.numba_simd import channel, pack
+from fastaug.kernels.numba_simd import channel, pack, pasted
 from fastaug.kernels.numba_warp import warp
 from fastaug.kernels.plan import Step
 
@@ -193,7 +193,7 @@ def map_levels(step: ndarray, source: ndarray, out: ndarray) -> None:
         out[i] = (source[i] ^ (flip if source[i] >= lowest else uint8(0))) & mask
 
 
-@kernel
+@pasted
 def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: bool, scratch: tuple) -> None:
     """`out` has exactly the image's length. `source` is another buffer. Both have a row and a `RUN` to spare.
 

@@ -88,6 +88,8 @@ def forked(kernel: Any) -> Any:
 
 def run_forked(forking: Callable[..., int], arguments: tuple, count: int, pixel_passes: int) -> bool:
     """Run an entry that calls a `forked` kernel over `range(count)`. True if any part returned True."""
+    if not count:
+        return False
     parts = min(count, count * pixel_passes // _PIXELS_PER_PART)
     if parts <= 1 or (threads := torch.get_num_threads()) == 1:
         flags = forking(arguments, (0, count, 1, 0, 1))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from copy import copy
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from enum import IntEnum
+from operator import attrgetter
 from typing import TypeVar
 
 import torch
@@ -51,16 +52,6 @@ class Border(IntEnum):
     SYMMETRIC = 3
 
 
-# The stages of a plan in the order they run, each with the fields that belong to it.
-_STAGES = {
-    "offset": ("offset", "size", "border", "border_fill"),
-    "mirror": ("mirror",),
-    "steps": ("steps", "kinds", "weights"),
-    "hole": ("hole", "hole_fill"),
-    "mean": ("mean", "std"),
-}
-
-
 @dataclass(slots=True, eq=False)
 class Plan:
     """One fused pass over N images: crop, mirror, chains of steps, their blend, a hole, normalisation.
@@ -87,21 +78,23 @@ class Plan:
 
     def fuse(self, later: Plan) -> Plan | None:
         """One plan that does this and then `later`, or None where that takes two passes."""
-        mine, theirs = self._stages(), later._stages()
-        if not mine or not theirs:
-            return self if mine else later
-        added = {field: getattr(later, field) for stage in theirs for field in _STAGES[stage]}
-        order = list(_STAGES)
-        if order.index(mine[-1]) < order.index(theirs[0]):
-            return replace(self, **added)
-        if mine[-1] == theirs[0] == "steps" and self.weights is None and later.weights is None:
+        mine, theirs = _values(self), _values(later)
+        before = [at for at in _STAGES if mine[at] is not None]
+        after = [at for at in _STAGES if theirs[at] is not None]
+        if not before or not after:
+            return self if before else later
+        both = Plan(*mine[: after[0]], *theirs[after[0] :])
+        if before[-1] == after[0] == _STEPS and self.weights is None and later.weights is None:
             assert self.steps is not None and later.steps is not None
-            added.update(steps=torch.cat([self.steps, later.steps], dim=2), kinds=self.kinds | later.kinds)
-            return replace(self, **added)
-        return None
+            both.steps, both.kinds = torch.cat([self.steps, later.steps], dim=2), self.kinds | later.kinds
+            return both
+        return both if before[-1] < after[0] else None
 
-    def _stages(self) -> list[str]:
-        return [stage for stage in _STAGES if getattr(self, stage) is not None]
+
+# A plan's fields lie in the order in which they act. Each stage starts at one of these places.
+_FIELDS = [field.name for field in fields(Plan)]
+_STAGES = [_FIELDS.index(name) for name in ("offset", "mirror", "steps", "hole", "mean")]
+_STEPS, _values = _FIELDS.index("steps"), attrgetter(*_FIELDS)
 
 
 @dataclass(slots=True, eq=False)

@@ -14,18 +14,18 @@ from fastaug.kernels.plan import FramePlan, Plan
 
 
 def _only_for(plan: Plan | FramePlan, chosen: Tensor) -> Plan | FramePlan:
-    """A plan that leaves the images alone where the (N, 1) `chosen` is false."""
+    """A plan that leaves the images alone where the (N,) `chosen` is false."""
     if isinstance(plan, FramePlan):
         whole = constant(chosen.device, torch.tensor, (0, 0, *plan.size))
-        return FramePlan(plan.size, plan.window.where(chosen, whole), plan.box.where(chosen, whole))
+        return FramePlan(plan.size, *(each.where(chosen[:, None], whole) for each in (plan.window, plan.box)))
     blanked = {  # in each of these, zeros do nothing
-        name: value * chosen.to(value.dtype).view(-1, *[1] * (value.ndim - 1))
+        name: value * chosen.view(-1, *[1] * (value.ndim - 1))
         for name in ("offset", "mirror", "steps", "hole")
         if (value := getattr(plan, name)) is not None
     }
     if plan.weights is not None:
         unchanged = constant(chosen.device, torch.tensor, (1,) + (0,) * (plan.weights.shape[1] - 1))
-        blanked["weights"] = plan.weights.where(chosen, unchanged)
+        blanked["weights"] = plan.weights.where(chosen[:, None], unchanged)
     return replace(plan, **blanked)
 
 
@@ -49,7 +49,7 @@ class RandomApply(Transform):
     def draw(self, batch: Batch, draws: Draws | None) -> None:
         if self.seed is not None:
             draws = self._draws(draws, batch.count, batch.device)
-        chosen = self._own_draws(batch, draws).chance(self.p)[:, None]
+        chosen = self._own_draws(batch, draws).chance(self.p)
         inside = Batch(batch.count, batch.channels, batch.size, batch.device)
         inside.uses = batch.uses
         self.inner.draw(inside, draws)

@@ -80,20 +80,22 @@ class Transform(Seeded, ABC):
         total, channels, size = checks.dimensions(images)
         count = total if count is None else count
         # Plans that never change are kept, but not on a GPU, where a captured graph would outlive them.
-        settings = self.fixed_by()
-        key = (settings, count, channels, size) if settings is not None and images.is_cpu else None
-        if key and key == (kept := self._kept)[0]:
-            return kept[1]
-        batch = Batch(count, channels, size, images.device)
-        self.draw(batch, draws)
-        if key:
-            self._kept = key, FixedPlans(batch.plans)
-        return batch.plans
+        if (settings := self.fixed_by()) is None or not images.is_cpu:
+            self.draw(batch := Batch(count, channels, size, images.device), draws)
+            return batch.plans
+        key, kept = (settings, count, channels, size), self._kept
+        if key != kept[0]:
+            with torch.inference_mode(False):  # a later call may need them for a gradient
+                self.draw(batch := Batch(count, channels, size, images.device), draws)
+            kept = self._kept = key, FixedPlans(batch.plans)
+        return kept[1]
 
     def _check_range(self, images: Tensor) -> None:
         self._check_values(checks.unit_range, images)
 
     def forward(self, images: Tensor, *, draws: Draws | None = None) -> Tensor:
+        if torch.compiler.is_dynamo_compiling() and images.is_cpu:  # it fails on the NumPy around the kernels
+            return torch.compiler.disable(Transform.forward)(self, images, draws=draws)
         plans = self.plans(images, draws)
         # Inside a model, an attack's random start may lie just outside the range.
         check = None if images.dtype == torch.uint8 or images.requires_grad else self._check_range

@@ -114,6 +114,20 @@ def test_a_transform_that_draws_nothing_follows_changes_to_its_settings_and_its_
     assert_as_new(images)
 
 
+def test_a_call_in_inference_mode_leaves_gradients_possible():
+    flip, images = fa.Op("flip"), noise(2, 3, 4, 5) / 255
+    with torch.inference_mode():
+        flip(images)
+    flip(images.requires_grad_())[..., 0].sum().backward()
+    assert images.grad[..., -1].all() and not images.grad[..., :-1].any()
+
+
+def test_a_compiled_model_may_hold_transforms():
+    images = noise(2, 3, 24, 30) / 255
+    compiled = torch.compile(torch.nn.Sequential(everything(0), torch.nn.ReLU()), backend="eager")
+    assert torch.equal(compiled(images), everything(0)(images).relu())
+
+
 def test_gradients_flow_through_crops_flips_and_normalize():
     ours, theirs = ((noise(2, 3, 9, 9) / 255).requires_grad_() for _ in range(2))
     fa.Compose([fa.CenterCrop(7), fa.Resize(5), fa.Op("flip"), fa.Normalize(0.5, 0.2)])(ours)[
