@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import fastaug as fa
-from bench.loader_peers import epoch, ffcv_crop_and_flip, ffcv_loader, import_ffcv
+from bench.loader_peers import epochs, ffcv_crop_and_flip, ffcv_loader, import_ffcv
 from bench.timing import Row, Setting, race
 from fastaug.pipelines import open_source
 from fastaug.pipelines.choosing import is_installed
@@ -37,10 +37,8 @@ def _race(
         if not torch.equal(labels, wanted) or levels > (_JPEG_LEVELS if ours.source.encoded else 0):
             raise AssertionError(f"{name}: the batch is {levels:.3g} levels from the stream pipeline's")
 
-    peers = {"FFCV": partial(epoch, bare, setting.device)}
-    return race(
-        name, partial(epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
-    )
+    peers = {"FFCV": epochs(bare, setting.device)}
+    return race(name, epochs(ours, setting.device), peers, setting, check=check, target=target, warm_up=0)
 
 
 def _small_rows(cifar: Path, path: Path, setting: Setting) -> Iterator[Row]:

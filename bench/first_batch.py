@@ -1,6 +1,6 @@
 """Run in a fresh process by bench/startup.py: the time from `import torch` to a first batch, and the memory.
 
-python -m bench.first_batch LIBRARY SOURCE SIDE DEVICE
+python -m bench.first_batch LIBRARY[:PIPELINE] SOURCE SIDE DEVICE
 """
 
 import json
@@ -19,14 +19,16 @@ _LARGEST_PADDED = 64
 _MORE_BATCHES = 7  # to fill every queue before the memory is read
 
 
-def with_fastaug(source: Any, side: int, device: torch.device) -> Iterable[Any]:
+def with_fastaug(source: Any, side: int, device: torch.device, pipeline: str = "auto") -> Iterable[Any]:
     import fastaug as fa
 
     crop = fa.RandomResizedCrop(side) if side > _LARGEST_PADDED else fa.RandomCrop(side, padding=4)
     augment = fa.Compose([crop, fa.RandomHorizontalFlip(), fa.AugMix()], seed=0)
     if isinstance(source, torch.Tensor):
         return ((augment(images), None) for images in repeat(source.to(device)))
-    return fa.Loader(source, BATCH_SIZE, transform=augment, shuffle=True, seed=0, device=device)
+    return fa.Loader(
+        source, BATCH_SIZE, transform=augment, shuffle=True, seed=0, device=device, pipeline=pipeline
+    )
 
 
 def with_torchvision(source: Any, side: int, device: torch.device) -> Iterable[Any]:
@@ -58,6 +60,9 @@ def with_ffcv(source: Path, side: int, device: torch.device) -> Iterable[Any]:
     return peers.ffcv_loader(source, BATCH_SIZE, peers.ffcv_crop_and_flip(side, False), device)
 
 
+_LIBRARIES = {"fastaug": with_fastaug, "torchvision": with_torchvision, "dali": with_dali, "ffcv": with_ffcv}
+
+
 def opened(source: Path) -> Any:
     """An .npz file stands for arrays that the program already holds, and an .npy file for one batch."""
     if source.suffix == ".npz":
@@ -76,7 +81,8 @@ def _mebibytes() -> float:
 
 def main(library: str, path: str, side: str, device: str) -> None:
     source, start = opened(Path(path)), time.perf_counter()
-    batches = iter(globals()[f"with_{library}"](source, int(side), torch.device(device)))
+    name, *options = library.split(":")
+    batches = iter(_LIBRARIES[name](source, int(side), torch.device(device), *options))
     total = float(next(batches)[0].to(device).sum())
     seconds, memory = time.perf_counter() - start, [_mebibytes()]
     memory += [_mebibytes() for _ in islice(batches, _MORE_BATCHES)]

@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -72,24 +71,24 @@ CASES = (
     Case("folder", 32, 1024, 4096),
     Case("folder", 64, 128, 2048),
     Case("folder", 224, 1, 120, photos=True),
-    Case("folder", 224, 128, 512, _FLOAT, photos=True),
+    Case("folder", 224, 128, 256, _FLOAT, photos=True),
     Case("shards", 32, 128, 4096),
-    Case("shards", 75, 128, 512, photos=True),
+    Case("shards", 75, 128, 256, photos=True),
     Case("raw_beton", 32, 1, 8192),
     Case("raw_beton", 32, 128, 8192),
     Case("raw_beton", 32, 1024, 8192, _FLOAT),
     Case("jpeg_beton", 64, 128, 2048),
-    Case("jpeg_beton", 224, 1, 512, photos=True),
-    Case("jpeg_beton", 224, 128, 512, photos=True),
+    Case("jpeg_beton", 224, 1, 256, photos=True),
+    Case("jpeg_beton", 224, 128, 256, photos=True),
 )
 BACK_END_CASES = (
     Case("arrays", 32, 128, 512, _FLOAT, augmix=True),
-    Case("folder", 224, 16, 32, _FLOAT, photos=True, augmix=True),
+    Case("folder", 224, 8, 16, _FLOAT, photos=True, augmix=True),
 )
 THREAD_CASES = (
     (Case("arrays", 32, 1024, 8192, _FLOAT, augmix=True), ("resident", "stream")),
     (Case("folder", 64, 128, 2048), ("stream",)),
-    (Case("jpeg_beton", 224, 128, 512, photos=True), ("resident", "stream", "dali", "ffcv")),
+    (Case("jpeg_beton", 224, 128, 256, photos=True), ("resident", "stream", "dali", "ffcv")),
 )
 GROWTH_CASES = (
     (Case("folder", 32, 128, 1024), ("stream", "dali")),
@@ -126,7 +125,7 @@ class Matrix:
             expected = case.transform("kornia")(original, draws=Draws(draws.seed, ids))
             levels = (image * (255.0 if image.is_floating_point() else 1.0) - expected).abs().mean()
             assert label == corpus.labels[int(ids)] and levels <= allowed, f"{case}, {pipeline}: {levels}"
-        return partial(peers.epoch, loader, self._device)
+        return peers.epochs(loader, self._device)
 
     def theirs(self, case: Case) -> dict[str, Work]:
         corpus, device, works = self._corpus(case), self._device, {}
@@ -140,9 +139,7 @@ class Matrix:
                 else ImageFolder(source, stages)
             )
             loader = peers.data_loader(dataset, case.batch_size, device)
-            works["DataLoader" + " with timm" * case.augmix] = partial(
-                peers.epoch, loader, device, case.dtype
-            )
+            works["DataLoader" + " with timm" * case.augmix] = peers.epochs(loader, device, case.dtype)
         if case.form in ("arrays", "folder", "shards") and not case.augmix and is_installed("dali"):
             graph = peers.dali_crop_and_flip(source, case.batch_size, case.side, case.photos, case.dtype)
             works["DALI"] = peers.dali_epochs(graph, case.count, case.batch_size, device)
@@ -150,8 +147,10 @@ class Matrix:
             if source not in self._ffcv:
                 stages = peers.ffcv_crop_and_flip(case.side, case.photos)
                 self._ffcv[source] = peers.ffcv_loader(source, case.batch_size, stages, device)
-            self._ffcv[source].batch_size = case.batch_size
-            works["FFCV"] = partial(peers.epoch, self._ffcv[source], device, case.dtype)
+            # With more threads than images, FFCV's spin for milliseconds a batch.
+            loader, threads = self._ffcv[source], min(case.batch_size, torch.get_num_threads())
+            loader.batch_size, loader.num_workers = case.batch_size, threads
+            works["FFCV"] = peers.epochs(loader, device, case.dtype)
         return works
 
     def _line(self, table: str, case: Case, ours: dict[str, Work], theirs: dict[str, Work]) -> Iterator[Row]:

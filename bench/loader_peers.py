@@ -34,13 +34,21 @@ class InMemory(Dataset):
         return self.transform(image) if self.transform else image, self.labels[index]
 
 
-def epoch(loader: Iterable[Sequence[Tensor]], device: torch.device, dtype: torch.dtype | None = None) -> int:
+def epochs(
+    loader: Iterable[Sequence[Tensor]], device: torch.device, dtype: torch.dtype | None = None
+) -> Work:
     """Levels travel as bytes, and become floats a batch at a time."""
-    count = 0
-    for images, _ in loader:
-        images = images.to(device, non_blocking=True)
-        count += len(images if dtype in (None, images.dtype) else images.to(dtype).div_(255))
-    return count
+    images = None  # as in a training loop, the last batch lives on into the next epoch
+
+    def work() -> int:
+        nonlocal images
+        count = 0
+        for batch, _ in loader:
+            images = batch.to(device, non_blocking=True)
+            count += len(images if dtype in (None, images.dtype) else images.to(dtype).div_(255))
+        return count
+
+    return work
 
 
 def data_loader(dataset: Dataset, batch_size: int, device: torch.device) -> DataLoader:

@@ -5,7 +5,6 @@ Each piece of work is a whole epoch, so that neither side works ahead in the oth
 
 import tempfile
 from collections.abc import Iterator
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from torchvision.transforms.functional import pil_to_tensor, resized_crop
 
 import fastaug as fa
 from bench import dali
-from bench.loader_peers import InMemory, data_loader, epoch, torchvision_stages
+from bench.loader_peers import InMemory, data_loader, epochs, torchvision_stages
 from bench.timing import Row, Setting, race
 from fastaug.augment.framing import split_framing
 from fastaug.pipelines.choosing import is_installed
@@ -60,10 +59,8 @@ def _augmix_row(
         levels = 255 * (next(iter(ours))[0][:_CHECKED] - next(iter(plain))[0]).abs().mean()
         assert levels < 0.5, f"{name}: {levels:.3g} levels from the kornia back end"
 
-    peers = {"DataLoader with timm": partial(epoch, peer, setting.device, torch.float32)}
-    return race(
-        name, partial(epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
-    )
+    peers = {"DataLoader with timm": epochs(peer, setting.device, torch.float32)}
+    return race(name, epochs(ours, setting.device), peers, setting, check=check, target=target, warm_up=0)
 
 
 def _beside_dali(photos: Path, setting: Setting) -> Row:
@@ -86,9 +83,7 @@ def _beside_dali(photos: Path, setting: Setting) -> Row:
         name = f"stream pipeline: decode and resized crop to {_SIZE}"
         # On a GPU, DALI does not decode on these threads.
         target = 1.0 if setting.device.type == "cpu" else None
-        return race(
-            name, partial(epoch, ours, setting.device), peers, setting, check=check, target=target, warm_up=0
-        )
+        return race(name, epochs(ours, setting.device), peers, setting, check=check, target=target, warm_up=0)
 
 
 def _photos_with_augmix(photos: Path, setting: Setting) -> Row:
@@ -113,11 +108,11 @@ def _small_with_augmix(cifar: Path, setting: Setting) -> Row:
 
 def _first_epoch(cifar: Path, setting: Setting) -> Row:
     def ours() -> int:
-        return epoch(_ours(cifar, _SMALL_BATCH, setting, pipeline="resident"), setting.device)
+        return epochs(_ours(cifar, _SMALL_BATCH, setting, pipeline="resident"), setting.device)()
 
     def theirs() -> int:
         loader = data_loader(ImageFolder(cifar, transforms.PILToTensor()), _SMALL_BATCH, setting.device)
-        return epoch(loader, setting.device, torch.float32)
+        return epochs(loader, setting.device, torch.float32)()
 
     def check() -> None:
         mine = next(iter(fa.Loader(cifar, _SMALL_BATCH, pipeline="resident", device=setting.device)))

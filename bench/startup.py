@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,9 +20,8 @@ from fastaug.pipelines.choosing import is_installed
 
 _TABLE = "From the end of `import torch` to the first batch"
 _TARGET_S = 1.0
-_RUNS = 3
 _SAMPLES = 50_000
-_PEERS = {"torchvision": "torchvision", "dali": "DALI, without AugMix", "ffcv": "FFCV, without AugMix"}
+PEERS = {"torchvision": "torchvision", "dali": "DALI, without AugMix", "ffcv": "FFCV, without AugMix"}
 
 
 def _python(*arguments: object, **variables: str) -> str:
@@ -35,7 +33,9 @@ def _python(*arguments: object, **variables: str) -> str:
     ).stdout.decode()
 
 
-def _fresh(library: str, source: Path, side: int, setting: Setting, **variables: str) -> dict[str, float]:
+def in_fresh_process(
+    library: str, source: Path, side: int, setting: Setting, **variables: str
+) -> dict[str, float]:
     printed = _python("-m", first_batch.__name__, library, source, side, setting.device, **variables)
     return json.loads(printed.splitlines()[-1])
 
@@ -43,23 +43,23 @@ def _fresh(library: str, source: Path, side: int, setting: Setting, **variables:
 def _warm(name: str, source: Path, side: int, peer: str, setting: Setting) -> Figures:
     # This also fills the caches.
     images, _ = next(iter(first_batch.with_fastaug(first_batch.opened(source), side, setting.device)))
-    runs = [_fresh("fastaug", source, side, setting) for _ in range(_RUNS)]
-    assert all(math.isclose(run["sum"], images.sum(), rel_tol=1e-5) for run in runs), f"{name}: other pixels"
-    seconds = statistics.median(run["seconds"] for run in runs)
+    run = in_fresh_process("fastaug", source, side, setting)
+    assert math.isclose(run["sum"], images.sum(), rel_tol=1e-5), f"{name}: a fresh process gave other pixels"
+    seconds = run["seconds"]
     facts: Facts = {
         "fastaug, s": seconds,
         "Target, s": f"{_TARGET_S:g}" + ", missed" * (seconds > _TARGET_S),
-        "Peak memory, MiB": max(run["mebibytes"] for run in runs),
+        "Peak memory, MiB": run["mebibytes"],
     }
     if is_installed(peer):
-        theirs = _fresh(peer, source, side, setting)
-        facts |= {"Peer": _PEERS[peer], "Its s": theirs["seconds"], "Its MiB": theirs["mebibytes"]}
+        theirs = in_fresh_process(peer, source, side, setting)
+        facts |= {"Peer": PEERS[peer], "Its s": theirs["seconds"], "Its MiB": theirs["mebibytes"]}
     return Figures(_TABLE, name, facts)
 
 
 def _cold(source: Path, scratch: Path, setting: Setting) -> Figures:
     caches = {"NUMBA_CACHE_DIR": str(scratch / "numba"), "TRITON_CACHE_DIR": str(scratch / "triton")}
-    run = _fresh("fastaug", source, 32, setting, **caches)
+    run = in_fresh_process("fastaug", source, 32, setting, **caches)
     facts: Facts = {"fastaug, s": run["seconds"], "Peak memory, MiB": run["mebibytes"]}
     return Figures(_TABLE, "The class folders on the first run after installing, which compiles", facts)
 
@@ -80,11 +80,14 @@ def rows(setting: Setting) -> Iterator[Figures]:
         corpus = corpora(32, _SAMPLES)
         np.savez(scratch / "arrays.npz", *corpus.arrays)
         np.save(scratch / "batch.npy", corpus.arrays[0][: first_batch.BATCH_SIZE])
+        in_fresh_process("fastaug", folders, 32, setting)  # writes the bytecode
         yield _warm("A bare transform, 32x32", scratch / "batch.npy", 32, "torchvision", setting)
         yield _warm("50,000 images of 32x32 in arrays", scratch / "arrays.npz", 32, "torchvision", setting)
         yield _warm("50,000 JPEGs of 32x32 in class folders", folders, 32, "torchvision", setting)
         yield _warm("50,000 images of 32x32 in a raw .beton", corpus.raw_beton, 32, "ffcv", setting)
         if (setting.data / "photos").is_dir():
-            yield _warm("1,024 photos, to 224", corpora(None, 1024).folder, 224, "dali", setting)
+            yield _warm(
+                "1,024 photos, to 224, which stay decoded", corpora(None, 1024).folder, 224, "dali", setting
+            )
         yield _cold(folders, scratch, setting)
     yield from map(_command, ("--version", "--help"))

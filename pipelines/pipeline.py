@@ -86,8 +86,8 @@ class Job:
         return self.mix(images, labels, draws)
 
     def finish_read(self, request: Request, images: Tensor) -> tuple[Tensor, Tensor]:
-        """`finish` for a batch that has just been read, while threads may be decoding the next."""
-        before = spares_cores.set(self.source.encoded and self.prefetch > 0)
+        """`finish` for a batch that has just been read, while threads may be working on the next."""
+        before = spares_cores.set(self.prefetch > 0 and (self.source.encoded or self.framing is not None))
         try:
             return self.finish(images, self.labels(request), request.draws)
         finally:
