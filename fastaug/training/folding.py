@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from fastaug.training import onednn
 from fastaug.training.frozen import frozen, is_compiled
+from fastaug.training.heap import keep_freed_pages
 from fastaug.training.models import PreActBlock
 from fastaug.training.patching import is_plain, patched, scale_and_shift
 
@@ -148,6 +149,7 @@ def folded(model: nn.Module) -> Iterator[nn.Module]:
 
     A compiled model is left to its compiler, and DataParallel would send our weights to no other GPU.
     """
+    keep_freed_pages()
     with frozen(model) as model:
         modules = list(model.modules())
         apart = torch.compiler.is_compiling() or any(

@@ -12,7 +12,7 @@ _SHORT_ROW = 4
 
 def serves(x: Tensor) -> bool:
     """The result is channels-last, so the input must be."""
-    return (
+    return bool(
         x.is_cpu
         and x.is_contiguous(memory_format=torch.channels_last)
         and x.numel() > 0

@@ -13,7 +13,8 @@ _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_
 
 def is_plain(layer: Any, kind: type) -> bool:
     """Whether `layer` does just what its weights and `kind` usually say, so that other code may stand in."""
-    if type(layer) is not kind or "forward" in vars(layer) or any(getattr(layer, name) for name in _HOOKS):
+    replaced = type(layer) is not kind or "forward" in vars(layer)
+    if replaced or any(getattr(layer, name) for name in _HOOKS):
         return False
     if kind is nn.Conv2d:
         return layer.bias is None and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)

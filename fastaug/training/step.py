@@ -12,6 +12,7 @@ from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.training.distributed import share_statistics
 from fastaug.training.fusing import fused_norms
 from fastaug.training.graphs import Graphed, Tensors
+from fastaug.training.heap import keep_freed_pages
 from fastaug.training.methods import Method
 from fastaug.training.precision import autocast
 
@@ -40,6 +41,7 @@ class TrainStep:
         compile: bool = False,
         data_parallel: bool = False,
     ) -> None:
+        keep_freed_pages()
         self._device = device = next(model.parameters()).device
         self._model, self._method, self._precision, self._clip = model, method.to(device), precision, clip
         self._network = cast(nn.Module, torch.compile(model, dynamic=False)) if compile else model
