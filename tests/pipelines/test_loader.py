@@ -160,6 +160,8 @@ def test_streaming_memory_is_flat_when_the_data_grows_tenfold(tmp_path):
         with ProcessPoolExecutor(1, processes.context()) as pool:
             return pool.submit(processes.peak_mebibytes, tmp_path / str(count), pipeline).result()
 
+    for pipeline in ("stream", "resident"):  # so that no compiler takes memory below
+        processes.peak_mebibytes(tmp_path / "200", pipeline)
     small = peak(200, "stream")
     assert peak(2000, "stream") - small < 10
     assert peak(2000, "resident") - small > 100  # so the measure does see 146 MiB of pixels
