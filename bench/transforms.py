@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+import fastaug as fa
 from bench.ceilings import copy_bandwidth
 from bench.samples import real_batch
 from bench.timing import Facts, Figures, Row, Setting, Work, on_threads, race
@@ -39,7 +40,7 @@ _FORMS = [
 _USUAL = _FORMS[0]
 _SCALED = {"cpu": [(_SMALL, 1024), (_LARGE, 64)], "cuda": [(_SMALL, 4096), (_LARGE, 256)]}
 _DISTINCT = 128  # images, which larger batches repeat
-_TIME_SHARE = 0.015  # of `Setting.seconds`, for each contender of a cell
+_TIME_SHARE = 0.012  # of `Setting.seconds`, for each contender of a cell
 _BYTES_PER_SECOND = 2**27  # a batch is left out if it is larger than this times `Setting.seconds`
 _PROBED_PIXELS, _CHECKED_PIXELS = 2**17, 2**12
 _CLOSE = 1.5  # a peer is timed in full if its probe took at most this many times the quickest
@@ -123,7 +124,7 @@ def rows(setting: Setting) -> Iterator[Row | Figures]:
     setting, checked = replace(setting, seconds=_TIME_SHARE * setting.seconds), set[tuple]()
     folders = {size: setting.data / ("cifar10-jpeg/test" if size == _SMALL else "photos") for size in _SIZES}
     pictures = {
-        size: real_batch(folder, size, _DISTINCT, setting.device)
+        size: fa.CenterCrop(size)(real_batch(folder, max(size), _DISTINCT, setting.device))
         for size, folder in folders.items()
         if folder.is_dir()
     }
