@@ -25,6 +25,7 @@ WIDE = {
     "launches": "Launches and bytes on the CUDA path",
     "loader": "Every pipeline",
     "startup": "Start-up",
+    "memory": "Memory while loading",
     "methods": "Every method's step",
     "contributions": "What each measure adds",
     "attacks": "The evaluation's attacks",

@@ -31,6 +31,8 @@ class Setup(Learner):
             device=settings.device,
             pipeline=settings.pipeline,
         )
+        for loader in (*self.feed.loaders, self.validation):
+            loader.preload()  # so that a damaged file is named before it can cost an epoch
         self.data_facts = {
             "classes": self.classes,
             "channels": self.loader.image_shape[0],

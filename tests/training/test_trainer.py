@@ -290,3 +290,15 @@ def test_a_gpu_learns_through_graphs(tmp_path):
     assert main(["train", "--out", str(tmp_path)]) == 0
     assert json.loads((tmp_path / "config.json").read_text())["graphs"]
     assert metrics_of(tmp_path)[-1]["accuracy"] > 0.8
+
+
+def test_a_damaged_held_out_image_is_named_before_any_training(tmp_path, capsys):
+    for split in ("train", "test"):
+        for number in range(80):
+            folder = tmp_path / "data" / split / str(number % 2)
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.effect_noise((16, 16), 50).save(folder / f"{number}.png")
+    damaged = tmp_path / "data/test/1/41.png"
+    damaged.write_bytes(damaged.read_bytes()[:100])
+    assert run_train(tmp_path / "run", "--data", str(tmp_path / "data"), "--limit", "80") == 1
+    assert "41.png" in capsys.readouterr().err and not (tmp_path / "run").exists()
