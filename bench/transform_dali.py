@@ -21,12 +21,9 @@ Operator = Callable[[Any], Any]
 
 
 def jitter(pixels: Any) -> Any:
-    *spreads, turn = cases.JITTER
-    names = ("brightness", "contrast", "saturation")
-    factors = {
-        name: fn.random.uniform(range=[1 - by, 1 + by]) for name, by in zip(names, spreads, strict=True)
-    }
-    return fn.color_twist(pixels, hue=fn.random.uniform(range=[-360 * turn, 360 * turn]), **factors)
+    brightness, contrast, saturation = (fn.random.uniform(range=[1 - by, 1 + by]) for by in cases.JITTER[:3])
+    hue = fn.random.uniform(range=[-360 * cases.JITTER[3], 360 * cases.JITTER[3]])
+    return fn.color_twist(pixels, brightness=brightness, contrast=contrast, saturation=saturation, hue=hue)
 
 
 def _on_levels(sizes: Sizes) -> dict[str, Operator]:

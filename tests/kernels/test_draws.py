@@ -47,6 +47,15 @@ def test_a_compiled_draw_equals_its_definition(name, arguments):
     )
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs Triton's interpreter")
+def test_the_draws_that_a_gpu_hands_to_triton_equal_the_cpus(monkeypatch):
+    draws, box = Draws(3, IDS), (SIZES[40:41], (0.08, 1.0), (0.75, 4 / 3))
+    expected = draws.hashes(), draws.boxes(*box), draws.dirichlet(1, 3)
+    monkeypatch.setattr(Draws, "_has_triton", lambda self: True)
+    drawn = Draws.hashes.__wrapped__(draws), Draws.boxes.__wrapped__(draws, *box), draws.dirichlet(1, 3)
+    torch.testing.assert_close(drawn, expected)
+
+
 def test_neighbouring_samples_slots_epochs_and_children_are_independent():
     draws = Draws(0, torch.arange(20_000))
     others = [
