@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench extras
+.PHONY: demo test lint bench extras wheel
 
 demo: .venv/.base
 	$(BIN)/fastaug train
@@ -17,7 +17,11 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.dev
-	$(BIN)/python -m bench $(if $(DATA),--data "$(DATA)")
+	$(BIN)/pip install --quiet --editable ".[bench]"
+	$(BIN)/python -m bench $(if $(DATA),--data "$(DATA)") $(ARGS)
+
+wheel:
+	PYTHON=$(PYTHON) bash scripts/try-install.sh
 
 # FFCV is compiled, and needs apt. The corruptions' own OpenCV would overwrite its headless one.
 extras: .venv/.dev

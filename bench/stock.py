@@ -94,8 +94,8 @@ class Loop:
     """A call is a step of the method of this name. Of `method` it uses only the loss, plain torch."""
 
     def __init__(self, name: str, method: Method, network: nn.Module, style: Style) -> None:
-        self._name, self._method, self._model, self._style = name, method, style.network(network), style
-        weights = [weight for weight in self._model.parameters() if weight.requires_grad]
+        self._name, self._method, self.model, self._style = name, method, style.network(network), style
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         self._optimizer = torch.optim.SGD(weights, LR, 0.9, weight_decay=5e-4, fused=style.cached or None)
         self._scaler = torch.GradScaler(weights[0].device.type, enabled=style.precision == "fp16")
 
@@ -103,13 +103,13 @@ class Loop:
         torch.compiler.cudagraph_mark_step_begin()
         self._optimizer.zero_grad()
         with autocast(images.device, self._style.precision):
-            loss = self._method.loss(self._model, *self._views(images, augmented, labels))
+            loss = self._method.loss(self.model, *self._views(images, augmented, labels))
         self._scaler.scale(loss).backward()
         self._scaler.step(self._optimizer)
         self._scaler.update()
 
     def _views(self, images: Tensor, augmented: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-        attacked = partial(attack, self._model, images, labels, cached=self._style.cached)
+        attacked = partial(attack, self.model, images, labels, cached=self._style.cached)
         match self._name:
             case "augrmixat":
                 views, targets = plain("RMix", [images, augmented, attacked("kl")], labels)
@@ -124,7 +124,7 @@ class Loop:
             case "augmix":
                 return torch.cat([images, augmented, augmented]), labels
             case "dualaug":
-                return _detected(self._model, images, augmented), labels
+                return _detected(self.model, images, augmented), labels
             case name if name in _MIXERS:
                 (view,), targets = plain(_MIXERS[name], [images], labels)
                 return view, targets

@@ -15,7 +15,7 @@ from fastaug.kernels.ffcv_guard import guard_if_imported
 guard_if_imported()
 
 _HERE = Path(__file__).parent
-_SOURCES = [_HERE / "plan.py", *sorted(_HERE.glob("numba_*.py"))]
+_SOURCES = [_HERE / "plan.py", _HERE / "draws.py", _HERE / "mix_recipe.py", *sorted(_HERE.glob("numba_*.py"))]
 _FINGERPRINT = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 # For functions that only other kernels call, and that allocate nothing. Without the runtime there is no

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from fastaug.kernels import backends
-from fastaug.kernels.draws import derive_seed, uniform_in_torch
+from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
+from fastaug.kernels.mix_recipe import Recipe, Shape, seeds_for
 from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, Step, moved
 
 _SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
@@ -109,8 +110,37 @@ def triton_failure(device: torch.device) -> str | None:
     return None if right else "the triton back end draws the wrong random numbers"
 
 
+def _triton_draws(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """What each of Triton's other drawing kernels gives on `device`, and what the CPU's does."""
+    from fastaug.kernels import numba_mix_draws, triton_boxes, triton_draws, triton_masks
+
+    draws = Draws(derive_seed("parity"), torch.arange(_COUNT))
+    seed, ids, sizes = draws.seed, draws.ids.to(device), torch.tensor([_SIZE], dtype=torch.float64)
+    yield "hashes", triton_draws.hashes(seed, ids), draws.hashes()
+    yield "weights", triton_draws.flat_dirichlet(seed, ids, 3), draws.dirichlet(1, 3)
+    ranges = (0.08, 1.0), (0.75, 1.5)
+    yield "boxes", triton_boxes.boxes(seed, ids, sizes.to(device), *ranges), draws.boxes(sizes, *ranges)
+    seeds, share, mask = seeds_for(seed), torch.tensor(0.3), torch.empty(_SIZE, dtype=torch.float32)
+    for shape in (Shape.BLEND, Shape.BOX, Shape.PATCH):
+        recipe = Recipe(range(shape, shape + 1), 1.0, (0.1, 0.8), 3.0, 1.0)
+        numba_mix_draws.fill_mask(0, seeds[:], (int(shape), 1), 0.3, recipe.scale, recipe.p, mask.numpy())
+        yield "masks", triton_masks.draw_mask(recipe, seeds, ids, _SIZE, share.to(device), None)[0], mask
+
+
+def _wrong_draws(device: torch.device) -> str | None:
+    try:
+        for name, drawn, expected in _triton_draws(device):
+            if not torch.allclose(drawn.cpu().double(), expected.double()):
+                return f"the triton back end draws the wrong {name}"
+    except Exception as failure:
+        return f"the triton back end failed to draw: {type(failure).__name__}: {failure}"
+    return None
+
+
 def disagreement(backend: str, device: torch.device | str) -> str | None:
     """None if `backend` gets every primitive, frame and mix right on `device`; otherwise what went wrong."""
     with torch.device("cpu"):
-        problem = _wrong_pixels(backend, torch.device(device))
-    return problem or (triton_failure(torch.device(device)) if backend == "triton" else None)
+        problem = _wrong_pixels(backend, device := torch.device(device))
+        if problem is None and backend == "triton":
+            return triton_failure(device) or _wrong_draws(device)
+    return problem
