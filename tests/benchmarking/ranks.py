@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import weakref
 from itertools import repeat
 from pathlib import Path
 from unittest.mock import patch
@@ -49,4 +50,6 @@ def run(out, rank):
 
 if __name__ == "__main__":
     with process_group():
+        group = weakref.ref(torch.distributed.group.WORLD)
         run(Path(sys.argv[1]), int(os.environ["RANK"]))
+    assert group() is None, "its threads could abort the process as it exits"
