@@ -30,7 +30,7 @@ def update() -> None:
             for place, (row, ratio) in enumerate(zip(rows, ratios, strict=True)):
                 label = f" {tables.figure(ratio)}x {tables.fastest_peer(row)}"
                 axes.text(max(ratio, 1), place, label, va="center", fontsize=8)
-            axes.set(title=hardware, xscale="log", xlim=(0.5, 3 * max(ratios, default=1)), ymargin=0.01)
+            axes.set(title=hardware, xscale="log", xlim=(0.5, 8 * max(ratios, default=1)), ymargin=0.01)
             axes.set_xlabel("fastaug's speed, as a multiple of the fastest peer's")
             axes.xaxis.set_major_formatter("{x:g}")
             axes.grid(False, axis="y")
