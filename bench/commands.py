@@ -19,7 +19,7 @@ from torchvision import transforms
 from bench import stock
 from bench.cases import Case
 from bench.samples import CLASSES, real_batch
-from bench.timing import Facts, Figures, Row, Setting, Speed, Work, compared
+from bench.timing import Facts, Figures, Row, Setting, Speed, Work, compared, percent
 from fastaug.benchmarking.timing import speeds
 from fastaug.training.learner import training_on
 
@@ -31,6 +31,7 @@ _CASES = {
 }
 _EPOCHS = 4
 _EVALUATED = 256
+_MOST_WAITING = 0.01  # of an AugRmixAT epoch on a GPU
 
 
 def fastaug(*arguments: object, launcher: tuple[str, ...] = (), **variables: str) -> Facts:
@@ -41,10 +42,13 @@ def fastaug(*arguments: object, launcher: tuple[str, ...] = (), **variables: str
     return {"Whole process, s": time.perf_counter() - start}
 
 
+def _metric(run: Path, name: str) -> list[float]:
+    return [json.loads(line)[name] for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
 def recorded(run: Path, times: int = 1) -> Speed:
     """Of the epochs after the first, as the trainer records it, multiplied by `times`."""
-    lines = (run / "metrics.jsonl").read_text().splitlines()
-    first, *rates = (json.loads(line)["images_per_s"] for line in lines)
+    first, *rates = _metric(run, "images_per_s")
     samples = json.loads((run / "config.json").read_text())["samples"]
     return Speed.of([times * rate for rate in rates], samples / first)
 
@@ -99,6 +103,8 @@ def rows(setting: Setting) -> Iterator[Row | Figures]:
             case.check()
             options = f"--method {method} --model {model} --epochs {_EPOCHS} --limit {_BATCH_SIZE * steps}"
             facts = fastaug("train", *options.split(), "--data", data, "--out", run, "--device", device)
+            most = _MOST_WAITING if (device.type, method) == ("cuda", "augrmixat") else None
+            facts["Waiting for data"] = percent(max(_metric(run, "data_wait")[1:]), most=most)
             row = compared(f"`fastaug train {options}`", recorded(run), _peers(case), 1.0)
             yield replace(row, facts=facts)
         facts = fastaug("eval", run, "--limit", _EVALUATED, "--device", device)

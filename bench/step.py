@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 import fastaug as fa
 from bench import stock
 from bench.cases import Case
 from bench.costs import share_of_ceiling
 from bench.samples import CLASSES
-from bench.timing import Row, Setting, race
+from bench.timing import Row, Setting, percent, race
+from fastaug.benchmarking.timing import Speed, speeds
+from fastaug.kernels.draws import Draws
 from fastaug.training.graphs import Graphed
 from fastaug.training.learner import training_on
 from fastaug.training.parity import graph_disagreement
@@ -22,12 +25,27 @@ CASES = {
     "cuda": [("preact-resnet18", 128, 4.0), ("wrn-34-10", 128, 4.0)],
 }
 SHARE = "Share of the matrix-product ceiling"
+_MOST_FOR_VIEWS = 0.02  # of a step on a GPU
 _LEAST_SHARES = {("cpu", "preact-resnet18"): 1 / 1.25, ("cuda", "wrn-34-10"): 0.6}
 
 
 def with_share(row: Row, share: float, least: float | None = None) -> Row:
-    aim = "" if least is None else f" (target {least:.0%}{', missed' * (share < least)})"
-    return replace(row, facts=row.facts | {SHARE: f"{share:.0%}{aim}"})
+    return replace(row, facts=row.facts | {SHARE: percent(share, least=least)})
+
+
+def _views_share(case: Case, step: Speed) -> str:
+    """AugMix and RMix alone, replayed as a graph where the step is."""
+    device, method, (images, labels, ids) = case.setting.device, fa.AugRmixAT(CLASSES), case.batch
+
+    def views(images: Tensor, ids: Tensor) -> tuple[Tensor, ...]:
+        draws = Draws(0, ids)
+        return method.mixer((images, method.augment(images, draws=draws), images), labels, draws=draws)[0]
+
+    replayed = Graphed(views, device) if images.is_cuda else views
+    (speed,) = speeds(
+        [lambda: len(replayed(images, ids.add_(len(ids)))[0])], 0.3, device, warm_up=case.warm_up
+    )
+    return percent(step.images_per_s / speed.images_per_s, most=_MOST_FOR_VIEWS if images.is_cuda else None)
 
 
 def _step_row(case: Case, target: float) -> Row:
@@ -42,6 +60,7 @@ def _step_row(case: Case, target: float) -> Row:
         warm_up=case.warm_up,
         rounds=3,
     )
+    row = replace(row, facts={"AugMix and RMix in the step": _views_share(case, row.ours)})
     share = share_of_ceiling(row.ours, case.peer(stock.eager(device)), device, case.precision)
     return with_share(row, share, _LEAST_SHARES.get(("cuda", case.model)) if device.type == "cuda" else None)
 
@@ -51,7 +70,7 @@ def _attack_row(case: Case) -> Row:
     model = fa.create_model(case.model, CLASSES).to(device).eval()
 
     @autocast(device, case.precision)
-    def ours(images: torch.Tensor) -> tuple[torch.Tensor]:
+    def ours(images: Tensor) -> tuple[Tensor]:
         return (attack(model, images),)
 
     @autocast(device, case.precision)

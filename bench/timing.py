@@ -41,6 +41,14 @@ class Figures:
     facts: Facts
 
 
+def percent(share: float, *, least: float | None = None, most: float | None = None) -> str:
+    """With the target, if there is one."""
+    text = f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+    if least is not None:
+        return f"{text} (target {least:.0%}{', missed' * (share < least)})"
+    return text if most is None else f"{text} (target under {most:.0%}{', missed' * (share >= most)})"
+
+
 def compared(name: str, ours: Speed, peers: Mapping[str, Speed], target: float | None = None) -> Row:
     fastest = max(speed.images_per_s for speed in peers.values())
     return Row(name, ours, dict(peers), ours.images_per_s / fastest, target)
