@@ -87,7 +87,7 @@ class Case:
         """A small step's loss, against that of the model's own layers in fp32."""
         small = replace(self, batch_size=8)
         ours, plain = (small.learner(compile="off", precision=each) for each in ("auto", "fp32"))
-        hook_all(plain.network, nn.BatchNorm2d)
+        prevent_folding(plain.network)
         losses = [learner.take_step(*small.batch, 0) for learner in (ours, plain)]
         torch.testing.assert_close(*losses, rtol=0.02, atol=0)
 
@@ -96,8 +96,8 @@ class Case:
         return default_precision(self.setting.device)
 
 
-def hook_all(network: nn.Module, kind: type) -> None:
-    """A layer with a hook runs as it is: a BN is neither fused nor folded, and a convolution not folded."""
+def prevent_folding(network: nn.Module) -> None:
+    """A block whose layers have hooks runs as it is."""
     for layer in network.modules():
-        if isinstance(layer, kind):
+        if isinstance(layer, nn.BatchNorm2d):
             layer.register_forward_pre_hook(lambda layer, inputs: None)

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import torch
-from torch import nn
 
 from bench import stock
-from bench.cases import Case, hook_all
+from bench.cases import Case, prevent_folding
 from bench.step import CASES
 from bench.timing import Figures, Setting
 from fastaug.benchmarking.timing import Work, speeds
@@ -23,17 +21,13 @@ def _ladder(case: Case) -> dict[str, Work]:
         "The clean output cached, and a fused optimiser": case.peer(cached),
         "Channels-last": case.peer(replace(cached, layout=torch.channels_last)),
         f"AMP in {case.precision}": case.peer(stock.eager(device)),
-        "fastaug's attack and mixer, and AugMix as well": case.ours(
-            partial(hook_all, kind=nn.BatchNorm2d), **plain
-        ),
+        "fastaug's attack and mixer, and AugMix as well": case.ours(prevent_folding, **plain),
+        "BN folded in the attack": case.ours(**plain),
     }
-    if device.type == "cpu":
-        rungs["BN and ReLU fused in the update"] = case.ours(partial(hook_all, kind=nn.Conv2d), **plain)
-    rungs["BN folded in the attack"] = case.ours(**plain)
     if device.type == "cuda":
         rungs["CUDA graphs"] = case.ours(compile="off")
     torch.compiler.reset()
-    return rungs | {"torch.compile in place of folding and fusing": case.ours(compile="on")}
+    return rungs | {"torch.compile in place of folding": case.ours(compile="on")}
 
 
 def rows(setting: Setting) -> Iterator[Figures]:

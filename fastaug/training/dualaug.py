@@ -12,7 +12,6 @@ from fastaug.augment.transform import Transform
 from fastaug.kernels.draws import Draws
 from fastaug.training.attacks import checked_logits, unit_floats
 from fastaug.training.frozen import frozen
-from fastaug.training.fusing import fused_norms
 
 SELECTIONS = ("detector", "basic", "heavy", "random")
 
@@ -102,11 +101,7 @@ class DualAug(Seeded):
         if self.selection != "detector":
             odds = {"basic": 0.0, "random": 0.5, "heavy": 1.0}[self.selection]
             return Choice(draws.child("choice").uniform(1)[:, 0] < odds)
-        with (
-            torch.no_grad(),
-            frozen(model if self.scorer is None else self.scorer) as scorer,
-            fused_norms(scorer),
-        ):
+        with torch.no_grad(), frozen(model if self.scorer is None else self.scorer) as scorer:
             # In fp32 at least: at a high temperature the scores differ only in their later digits.
             basic_scores, heavy_scores = (
                 (checked_logits(scorer, unit_floats(view)) / self.temperature).softmax(1).amax(1)

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from fastaug.training import onednn
 from fastaug.training.frozen import frozen, is_compiled
 from fastaug.training.heap import keep_freed_pages
+from fastaug.training.losses import widened
 from fastaug.training.models import PreActBlock
-from fastaug.training.patching import is_plain, patched, scale_and_shift
 
 Layer = Callable[[Tensor], Tensor]
 # By name, because importing torchvision takes a second.
 _TORCHVISION_DEPTHS = {"torchvision.models.resnet.BasicBlock": 2, "torchvision.models.resnet.Bottleneck": 3}
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 class _Unusual(Exception):
@@ -24,9 +25,21 @@ class _Unusual(Exception):
 
 
 def _plain(layer: Any, kind: type) -> Any:
-    if not is_plain(layer, kind):
+    """`layer`, if it does just what its weights and `kind` usually say."""
+    plain = type(layer) is kind and "forward" not in vars(layer)
+    if plain and kind is nn.Conv2d:
+        plain = layer.bias is None and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    if plain and kind is nn.BatchNorm2d:
+        plain = all(part is not None for part in (layer.weight, layer.bias, layer.running_var))
+    if not plain or any(getattr(layer, name) for name in _HOOKS):
         raise _Unusual
     return layer
+
+
+def _scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
+    """For each channel: all that a BN does in eval mode."""
+    scale = norm.weight.detach() * (widened(norm.running_var) + norm.eps).rsqrt()
+    return scale, norm.bias.detach() - norm.running_mean * scale
 
 
 def _autocast(x: Tensor) -> Tensor:
@@ -52,7 +65,7 @@ class _Convolution:
     def _fold(self, dtype: torch.dtype, packed: bool) -> Layer:
         layer, relu, weight, bias = self._layer, self._relu, self._layer.weight.detach(), None
         if self._norm is not None:
-            scale, shift = scale_and_shift(self._norm)
+            scale, shift = _scale_and_shift(self._norm)
             weight, bias = weight * scale[:, None, None, None], shift.to(dtype)
         weight = weight.to(dtype)
         if packed:
@@ -70,21 +83,12 @@ class _Activation:
 
     def __init__(self, norm: nn.Module) -> None:
         self._norm = _plain(norm, nn.BatchNorm2d)
-        self._ready: dict[tuple[torch.dtype, bool], Layer] = {}
+        self._scales: dict[torch.dtype, Tensor] = {}
 
     def __call__(self, x: Tensor) -> Tensor:
-        if (key := (x.dtype, onednn.serves(x))) not in self._ready:
-            self._ready[key] = self._prepare(*key)
-        return self._ready[key](x)
-
-    def _prepare(self, dtype: torch.dtype, on_cpu: bool) -> Layer:
-        scale, shift = scale_and_shift(self._norm)
-        if on_cpu:
-            from fastaug.training.cpu_norm import Affine  # only a CPU needs Numba for this
-
-            return Affine(scale, shift, relu=True)
-        scale = scale.to(dtype)[:, None, None]
-        return lambda x: _Activated.apply(x, self._norm, scale)
+        if x.dtype not in self._scales:
+            self._scales[x.dtype] = _scale_and_shift(self._norm)[0].to(x.dtype)[:, None, None]
+        return _Activated.apply(x, self._norm, self._scales[x.dtype])
 
 
 class _Activated(torch.autograd.Function):
@@ -156,5 +160,11 @@ def folded(model: nn.Module) -> Iterator[nn.Module]:
             is_compiled(module) or isinstance(module, nn.DataParallel) for module in modules
         )
         blocks = [] if apart else [module for module in modules if "forward" not in vars(module)]
-        with patched("forward", {block: forward for block in blocks if (forward := _faster(block))}):
+        faster = {block: forward for block in blocks if (forward := _faster(block))}
+        try:
+            for block, forward in faster.items():
+                vars(block)["forward"] = forward
             yield model
+        finally:
+            for block in faster:
+                vars(block).pop("forward", None)

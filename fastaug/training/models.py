@@ -33,7 +33,7 @@ class Classifier(nn.Module):
             images = (images / 255).to(self.mean.dtype)
         if images.ndim != 4 or images.shape[1] != self.mean.shape[0]:
             raise ValueError(f"images must have shape (N, {len(self.mean)}, H, W), not {tuple(images.shape)}")
-        # Pooled with its channels last, so that the gradient comes back in that layout.
+        # Pooled channels-last, so that the gradient comes back in that layout. BN is far slower on another.
         features = self.features((images - self.mean) / self.std).permute(0, 2, 3, 1)
         return features.mean((1, 2), dtype=self.head.weight.dtype)
 
@@ -61,12 +61,9 @@ class PreActBlock(nn.Module):
         self.conv2 = _convolution(outputs, outputs, 3)
         self.shortcut = _convolution(inputs, outputs, 1, stride) if inputs != outputs else None
 
-    def activate(self, norm: nn.Module, x: Tensor) -> Tensor:
-        return norm(x).relu_()
-
     def forward(self, x: Tensor) -> Tensor:
-        activated = self.activate(self.norm1, x)
-        residual = self.conv2(self.activate(self.norm2, self.conv1(activated)))
+        activated = self.norm1(x).relu_()
+        residual = self.conv2(self.norm2(self.conv1(activated)).relu_())
         return residual.add_(x if self.shortcut is None else self.shortcut(activated))
 
 

@@ -10,7 +10,6 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.training.distributed import share_statistics
-from fastaug.training.fusing import fused_norms
 from fastaug.training.graphs import Graphed, Tensors
 from fastaug.training.heap import keep_freed_pages
 from fastaug.training.methods import Method
@@ -95,7 +94,7 @@ class TrainStep:
 
     def _update(self, inputs: Tensor, targets: Tensor) -> Tensors:
         self._optimizer.zero_grad()
-        with autocast(self._device, self._precision), fused_norms(self._network):
+        with autocast(self._device, self._precision):
             loss = self._method.loss(self._learner, inputs, targets)
         self.scaler.scale(loss).backward()
         if self._clip:

@@ -20,7 +20,6 @@ from fastaug.training import tensorboard
 from fastaug.training.config import EXECUTION, TrainConfig
 from fastaug.training.distributed import barrier, on_any_rank, process_group, summed, world_size
 from fastaug.training.frozen import frozen
-from fastaug.training.fusing import fused_norms
 from fastaug.training.learner import training_on
 from fastaug.training.meter import Meter, Tally
 from fastaug.training.precision import autocast
@@ -128,7 +127,6 @@ class _Trainer:
         correct = torch.zeros((), dtype=torch.int64, device=setup.device)
         with (
             frozen(setup.model),
-            fused_norms(setup.model),
             torch.no_grad(),
             autocast(setup.device, setup.precision),
         ):

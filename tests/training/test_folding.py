@@ -63,7 +63,7 @@ def test_a_block_equals_itself_in_float64(name, layout, device):
             expected = output_and_gradient(exact, x.double())
             torch.testing.assert_close(output_and_gradient(block, x), expected, rtol=1e-4, atol=1e-4)
             assert block(x).is_contiguous(memory_format=layout) or height == 1
-        assert bn_calls(block, x) == (name.startswith("preact") and not onednn.serves(x))
+        assert bn_calls(block, x) == name.startswith("preact")
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -124,7 +124,7 @@ def test_the_blocks_are_given_back_after_an_error_and_after_nesting():
     model, (images, _) = seeded(fa.create_model, "wrn-10-1"), batch(2)
     with pytest.raises(ZeroDivisionError), folded(model):
         fa.PGD(steps=1)(model, images)
-        assert bn_calls(model, images) <= 4
+        assert bn_calls(model, images) == 4
         raise ZeroDivisionError
     assert bn_calls(model, images) == 7
     model(images).sum().backward()
