@@ -125,11 +125,7 @@ class _Trainer:
         """Clean accuracy. A request to stop cuts it short."""
         setup = self._setup
         correct = torch.zeros((), dtype=torch.int64, device=setup.device)
-        with (
-            frozen(setup.model),
-            torch.no_grad(),
-            autocast(setup.device, setup.precision),
-        ):
+        with frozen(setup.model), torch.no_grad(), autocast(setup.device, setup.precision):
             for images, labels in takewhile(lambda _: not self._stop_signal(), setup.validation):
                 correct += (setup.model(images).argmax(1) == labels).sum()
         return int(summed(correct.cpu())) / setup.validation.num_samples
