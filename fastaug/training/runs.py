@@ -96,8 +96,9 @@ class Run:
     def check_free_for(self, identity: Mapping[str, Any]) -> None:
         """Raise unless the folder is new, has no results yet, or holds a run of this identity."""
         advice = "choose another --out"
+        in_use = self._holds_files()  # first, because another rank may write config.json at any moment
         if not self.config.exists():
-            if self._holds_other_files():
+            if in_use:
                 raise FileExistsError(f"{self.folder} is in use and is not a run folder; {advice}")
             return
         stored = self.settings()
@@ -108,7 +109,7 @@ class Run:
         if changes := [_difference(k, stored.get(k), v) for k, v in identity.items() if stored.get(k) != v]:
             raise ValueError(f"{self.folder} holds a run with {', '.join(changes)}; {advice}")
 
-    def _holds_other_files(self) -> bool:
+    def _holds_files(self) -> bool:
         if not self.folder.is_dir():
             return self.folder.exists()
         return any(not path.name.startswith(".") for path in self.folder.iterdir())
