@@ -14,7 +14,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from fastaug.files import replacing
-from fastaug.training.distributed import is_main
+from fastaug.training.distributed import barrier, is_main
 from fastaug.training.models import create_model
 from fastaug.training.own_models import import_model, is_import_path
 
@@ -96,9 +96,8 @@ class Run:
     def check_free_for(self, identity: Mapping[str, Any]) -> None:
         """Raise unless the folder is new, has no results yet, or holds a run of this identity."""
         advice = "choose another --out"
-        in_use = self._holds_files()  # first, because another rank may write config.json at any moment
         if not self.config.exists():
-            if in_use:
+            if self._holds_other_files():
                 raise FileExistsError(f"{self.folder} is in use and is not a run folder; {advice}")
             return
         stored = self.settings()
@@ -109,7 +108,7 @@ class Run:
         if changes := [_difference(k, stored.get(k), v) for k, v in identity.items() if stored.get(k) != v]:
             raise ValueError(f"{self.folder} holds a run with {', '.join(changes)}; {advice}")
 
-    def _holds_files(self) -> bool:
+    def _holds_other_files(self) -> bool:
         if not self.folder.is_dir():
             return self.folder.exists()
         return any(not path.name.startswith(".") for path in self.folder.iterdir())
@@ -118,6 +117,7 @@ class Run:
     def writing(self, identity: Mapping[str, Any], execution: Mapping[str, Any]) -> Iterator[None]:
         """Take the folder for a new or resumed run of `identity`."""
         self.check_free_for(identity)
+        barrier()  # or a rank that is still looking would take the first one's new folder for a stranger's
         if not is_main():
             yield
             return

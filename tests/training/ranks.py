@@ -2,8 +2,10 @@
 
 import os
 import sys
+import time
 import weakref
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -40,7 +42,12 @@ def run(out, rank):
         fa.TRADES(steps=1, seed=0)(model, *batch(4 + rank)).backward()
     seen["own loop"] = {name: weight.grad for name, weight in model.named_parameters()}
 
-    codes = [run_train(out / "bn-free", "--limit", "65", "--batch-size", "8", *BN_FREE)]
+    is_dir = Path.is_dir  # the second rank is slow, so the first could make the folder between its two looks
+    with patch.object(
+        Path, "is_dir", lambda path: (is_dir(path), time.sleep(0.2 * rank * (path.name == "bn-free")))[0]
+    ):
+        codes = [run_train(out / "bn-free", "--limit", "65", "--batch-size", "8", *BN_FREE)]
+    assert codes == [0]
     codes.append(run_train(out / "whole", "--batch-size", "8"))
     os.environ["TROUBLE"] = "SIGTERM 6 1"
     codes.append(run_train(out / "parts", "--batch-size", "8"))

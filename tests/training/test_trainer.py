@@ -302,12 +302,3 @@ def test_a_damaged_held_out_image_is_named_before_any_training(tmp_path, capsys)
     damaged.write_bytes(damaged.read_bytes()[:100])
     assert run_train(tmp_path / "run", "--data", str(tmp_path / "data"), "--limit", "80") == 1
     assert "41.png" in capsys.readouterr().err and not (tmp_path / "run").exists()
-
-
-def test_the_first_rank_may_write_its_config_while_another_looks_at_the_folder(whole, tmp_path, monkeypatch):
-    listing = Path.iterdir
-    monkeypatch.setattr(
-        Path, "iterdir", lambda folder: shutil.copy(whole / "config.json", folder) and listing(folder)
-    )
-    Run(tmp_path).check_free_for({})
-    assert Run(tmp_path).config.exists()
