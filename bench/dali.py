@@ -67,7 +67,7 @@ def _row(name: str, root: Path, transform: Callable | None, setting: Setting, ta
 
 
 def rows(setting: Setting) -> Iterator[Row]:
-    if setting.data is None or not (setting.data / "photos").is_dir() or not is_installed("dali"):
+    if not (setting.data / "photos").is_dir() or not is_installed("dali"):
         return
     paths = list(images_under(setting.data / "photos"))
     alike = [path for path in paths if Image.open(path).size == _COMMON_SIZE]

@@ -66,7 +66,7 @@ def _photo_row(photos: Path, path: Path, setting: Setting) -> Row:
 
 
 def rows(setting: Setting) -> Iterator[Row]:
-    if setting.data is None or not is_installed("ffcv"):
+    if not is_installed("ffcv"):
         return
     import_ffcv()
     with tempfile.TemporaryDirectory() as folder:

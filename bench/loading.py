@@ -124,8 +124,6 @@ def _first_epoch(cifar: Path, setting: Setting) -> Row:
 
 
 def rows(setting: Setting) -> Iterator[Row]:
-    if setting.data is None:
-        return
     photos, cifar = setting.data / "photos", setting.data / "cifar10-jpeg/test"
     if photos.is_dir() and is_installed("dali"):
         yield _beside_dali(photos, setting)

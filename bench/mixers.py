@@ -19,11 +19,6 @@ SIZES = [("cifar10-jpeg/test", 32, 256, 4096), ("photos", 224, 64, 128)]
 PLAIN = "plain torch"
 
 
-def plain_rmix(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    (mixed,), targets = plain("RMix", [images], labels)
-    return mixed, targets
-
-
 def labels_for(images: Tensor) -> Tensor:
     return torch.arange(len(images), device=images.device) % CLASSES
 
