@@ -25,7 +25,7 @@ wheel:
 
 # FFCV is compiled, and needs apt. The corruptions' own OpenCV would overwrite its headless one.
 extras: .venv/.dev
-	$(BIN)/pip install --quiet --editable ".[dali,autoattack,tensorboard]" scikit-image
+	$(BIN)/pip install --quiet --editable ".[dali,autoattack,heic,tensorboard]" scikit-image
 	PYTHON=$(BIN)/python bash scripts/install-ffcv.sh
 	$(BIN)/pip install --quiet --no-deps imagecorruptions-imaug
 

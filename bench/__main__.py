@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 
-from bench import plot, tables
-from bench.timing import Figures, Row, Setting
-from fastaug.benchmarking import machine
+from bench.harness.timing import Figures, Row, Setting
+from bench.publish import plot, tables
+from fastaug.profiler import machine
 
 
 def _gpu_tests(data: Path) -> dict[str, Any]:
@@ -38,9 +38,9 @@ def _summary(row: Row | Figures) -> str:
 def _suite(name: str, setting: Setting) -> dict[str, Any]:
     """One that fails keeps its earlier rows, and does not cost the other suites."""
     result: dict[str, Any] = {"date": date.today().isoformat(), "versions": machine.versions(), "rows": []}
-    start = time.perf_counter()
+    start, folder = time.perf_counter(), "headline" if name in tables.HEADLINE else "wide"
     try:
-        for row in importlib.import_module(f"bench.{name}").rows(setting):
+        for row in importlib.import_module(f"bench.{folder}.{name}").rows(setting):
             result["rows"].append(asdict(row))
             print(_summary(row), flush=True)
     except Exception as error:

@@ -17,8 +17,8 @@ from torch import nn
 import fastaug as fa
 from fastaug.evaluation.network import true_fp32
 from fastaug.evaluation.samples import open_held_out
-from fastaug.training.data import evaluation_loader
-from fastaug.training.runs import Run
+from fastaug.pipelines.presets import evaluation_loader
+from fastaug.runs.folder import Run
 
 EPS, STEP_SIZE = 0.031, 0.003
 RADII = (0.0, 0.008, 0.016, EPS, 0.063, 0.125, 0.25, 0.5, 1.0)

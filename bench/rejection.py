@@ -8,8 +8,8 @@ import tyro
 
 import fastaug as fa
 from fastaug.kernels.draws import Draws
-from fastaug.training.data import open_data
-from fastaug.training.runs import Run
+from fastaug.pipelines.presets import open_data
+from fastaug.runs.folder import Run
 
 IMAGES = 1024
 OUT = Path(__file__).parent / "results" / "rejection.json"

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastaug.kernels.backends import default_backend
-from fastaug.kernels.constants import constant
+from fastaug.kernels.device_tables import constant
+from fastaug.kernels.dispatch import default_backend
 
 Range = tuple[float, float]
 _Method = TypeVar("_Method", bound=Callable[..., Tensor])
@@ -66,7 +66,7 @@ def _kernels(module: str) -> Any:
 
 
 def _compiled_on_cpu(method: _Method) -> _Method:
-    """On a CPU, the function of this name in `numba_draws` stands in for the method, which defines it."""
+    """On a CPU, the function of this name in `numba/draws.py` stands in for the method, which defines it."""
     name = method.__name__
 
     @wraps(method)
@@ -76,7 +76,7 @@ def _compiled_on_cpu(method: _Method) -> _Method:
         if arguments and type(arguments[0]) is Tensor:
             arguments = (np.ascontiguousarray(arguments[0].numpy()), *arguments[1:])
         ids = np.ascontiguousarray(draws.ids.numpy())
-        return torch.from_numpy(getattr(_kernels("numba_draws"), name)(draws.seed, ids, *arguments))
+        return torch.from_numpy(getattr(_kernels("numba.draws"), name)(draws.seed, ids, *arguments))
 
     return cast(_Method, either)
 
@@ -101,7 +101,7 @@ class Draws:
     def hashes(self) -> Tensor:
         """(N,) int64"""
         if self._has_triton():
-            return _kernels("triton_draws").hashes(self.seed, self.ids)
+            return _kernels("triton.draws").hashes(self.seed, self.ids)
         return _hash(self.seed, self.ids, 0)
 
     def permutation(self) -> Tensor:
@@ -111,7 +111,7 @@ class Draws:
     @_compiled_on_cpu
     def uniform(self, count: int) -> Tensor:
         """(N, count) float32, strictly between 0 and 1."""
-        return (_kernels("triton_draws").uniform if self._has_triton() else uniform_in_torch)(
+        return (_kernels("triton.draws").uniform if self._has_triton() else uniform_in_torch)(
             self.seed, self.ids, count
         )
 
@@ -144,7 +144,7 @@ class Draws:
         `sizes` is float64, with a row for each image or one for all.
         """
         if self._has_triton():
-            return _kernels("triton_boxes").boxes(self.seed, self.ids, sizes, scale, ratio)
+            return _kernels("triton.boxes").boxes(self.seed, self.ids, sizes, scale, ratio)
         uniform = self.uniform(2 * BOX_TRIES + 2).to(sizes.dtype)
         (smallest, largest), (narrowest, widest) = scale, ratio
         area = sizes[:, :1] * sizes[:, 1:] * (smallest + (largest - smallest) * uniform[:, :BOX_TRIES])
@@ -164,7 +164,7 @@ class Draws:
     def dirichlet(self, alpha: float, count: int) -> Tensor:
         """(N, count) rows that sum to 1. With a count of 2, each column is Beta(alpha, alpha)."""
         if alpha == 1 and self._has_triton():
-            return _kernels("triton_draws").flat_dirichlet(self.seed, self.ids, count)
+            return _kernels("triton.draws").flat_dirichlet(self.seed, self.ids, count)
         if alpha == 1:
             exponential = self.uniform(count).log_()
             return exponential / exponential.sum(1, keepdim=True)

@@ -1,7 +1,7 @@
 """Data sets on disk, sample order and sharding, and the pipelines behind `Loader`."""
 
-from fastaug.pipelines.catalog import open_source, splits
-from fastaug.pipelines.checking import unreadable
 from fastaug.pipelines.loader import Loader
+from fastaug.pipelines.sources.discovery import open_source, splits
+from fastaug.pipelines.sources.verify import unreadable
 
 __all__ = ["Loader", "open_source", "splits", "unreadable"]

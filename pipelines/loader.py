@@ -11,17 +11,19 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import Subset
 
-from fastaug.augment import checks
+from fastaug.augment import image_checks
+from fastaug.augment.base import Transform
 from fastaug.augment.mixers import Mixer
-from fastaug.augment.seeding import rank_and_world_size
-from fastaug.augment.transform import Transform
+from fastaug.common import checks, extras
+from fastaug.common.ranks import has_group, rank_and_world_size, resolve_device
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.pipelines import choosing, settings
-from fastaug.pipelines.catalog import open_source
-from fastaug.pipelines.grouping import group_size, in_groups
+from fastaug.pipelines import arguments
+from fastaug.pipelines.engines import select
+from fastaug.pipelines.engines.resident import ResidentPipeline
+from fastaug.pipelines.engines.small_batches import group_size, in_groups
+from fastaug.pipelines.job import BatchMixer, BatchTransform, Job, call_on_batch
 from fastaug.pipelines.order import Epoch, Sharding, balanced_subset
-from fastaug.pipelines.pipeline import BatchMixer, BatchTransform, Job, call_on_batch
-from fastaug.pipelines.resident import ResidentPipeline
+from fastaug.pipelines.sources.discovery import open_source
 
 _STATE_VERSION = 1
 _MAX_EPOCH = (1 << 31) - 1  # it is the upper half of a sample's id
@@ -62,9 +64,9 @@ class Loader:
         generator: torch.Generator | None = None,
         **left_over: Any,
     ) -> None:
-        settings.check_left_over(left_over)
-        choosing.require(checks.choice("pipeline", pipeline, choosing.PIPELINES))
-        if dtype not in checks.IMAGE_DTYPES:
+        arguments.check_left_over(left_over)
+        extras.check(checks.choice("pipeline", pipeline, select.PIPELINES))
+        if dtype not in image_checks.IMAGE_DTYPES:
             raise TypeError(f"dtype must be torch.uint8 or a floating-point dtype, not {dtype!r}")
         for name, value in (("transform", transform), ("mixer", mixer)):
             if value is not None and not callable(value):
@@ -73,8 +75,8 @@ class Loader:
             raise TypeError(f"{type(transform).__name__} changes the labels too, so pass it as mixer=")
         self.batch_size = checks.integer("batch_size", batch_size)
         self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
-        self.device = settings.resolve_device(device)
-        self._shard = settings.fixed_shard(rank, world_size)
+        self.device = resolve_device(device)
+        self._shard = arguments.fixed_shard(rank, world_size)
         self._seed_is_own = seed is None
         if seed is None:
             seed = int(
@@ -82,7 +84,7 @@ class Loader:
             )
         self.seed = checks.integer("seed", seed, low=-(2**63))
         self._next = self._reached = (0, 0)  # each an epoch, and how many samples into it
-        framing, transform = settings.separate_framing(
+        framing, transform = arguments.separate_framing(
             transform, None if size is None else checks.integer("size", size)
         )
         prefetch = 2 if prefetch_factor is None else checks.integer("prefetch_factor", prefetch_factor)
@@ -93,15 +95,15 @@ class Loader:
         samples = np.arange(len(self.source)) if limit is None else balanced_subset(self.source.labels, limit)
         self.num_samples = len(samples)
         if isinstance(mixer, Mixer) and self.source.repeatable:
-            checks.class_range(torch.from_numpy(self.source.labels[samples]), mixer.num_classes)
-        framed_size, source_pixels = settings.probe(self.source, samples, framing)
+            image_checks.class_range(torch.from_numpy(self.source.labels[samples]), mixer.num_classes)
+        framed_size, source_pixels = arguments.probe(self.source, samples, framing)
         if workers is None:
-            workers = settings.default_workers(self.source, source_pixels)
+            workers = arguments.default_workers(self.source, source_pixels)
         self.job = Job(
             self.source, samples, framing, framed_size, source_pixels, transform, mixer,
             self.device, dtype, threads=max(workers, 1), prefetch=prefetch if workers else 0,
         )  # fmt: skip
-        self.pipeline, self._pipeline = choosing.build(pipeline, self.job)
+        self.pipeline, self._pipeline = select.build(pipeline, self.job)
 
     @property
     def classes(self) -> list[str]:
@@ -149,7 +151,7 @@ class Loader:
     def _agree_on_seed(self) -> None:
         """Ranks that shuffled with different seeds would overlap."""
         seeds = [0]
-        if self._shard is None and dist.is_available() and dist.is_initialized():
+        if self._shard is None and has_group():
             seeds = [self.seed]
             dist.broadcast_object_list(seeds, src=0)
         self.seed, self._seed_is_own = seeds[0], False

@@ -13,17 +13,17 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from fastaug.augment import checks
-from fastaug.files import replacing
-from fastaug.pipelines import beton
-from fastaug.pipelines.catalog import every_split, open_source
-from fastaug.pipelines.checking import problem
-from fastaug.pipelines.decoding import Picture
-from fastaug.pipelines.progress import progress
-from fastaug.pipelines.reading import run_ahead
-from fastaug.pipelines.settings import default_threads
-from fastaug.pipelines.source import Source
-from fastaug.pipelines.splitting import TRAIN, split_named
+from fastaug.common import checks
+from fastaug.common.files import replacing
+from fastaug.common.progress import tracked
+from fastaug.pipelines.arguments import default_threads
+from fastaug.pipelines.decode.picture import Picture
+from fastaug.pipelines.engines.workers import run_ahead
+from fastaug.pipelines.sources import beton
+from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.discovery import every_split, open_source
+from fastaug.pipelines.sources.splits import TRAIN, split_named
+from fastaug.pipelines.sources.verify import problem
 
 ENCODINGS = ("auto", "raw", "jpeg")
 _FIELDS = {b"image": beton.IMAGE, b"label": beton.INTEGER}
@@ -110,7 +110,7 @@ def _encoded(source: Source, encoder: _Encoder) -> Iterator[tuple[int, _Sample |
             yield indices, [partial(encoder.encode, source, indices)]
 
     with closing(run_ahead(groups(), threads, 2 * threads if source.repeatable else 0)) as done:
-        for indices, (samples,) in progress(done, f"Packing {source.name}", len(starts)):
+        for indices, (samples,) in tracked(done, f"Packing {source.name}", len(starts)):
             yield from zip(indices, samples, strict=True)
 
 

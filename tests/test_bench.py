@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import fastaug as fa
-from bench import stock
-from bench.cases import Case
-from bench.costs import peak_mebibytes
-from bench.timing import Setting
-from fastaug.training.tasks import METHODS
+from bench.harness.costs import peak_mebibytes
+from bench.harness.step_cases import Case
+from bench.harness.timing import Setting
+from bench.peers import training
+from fastaug.training.registry import METHODS
 from tests.training.models import batch, seeded, with_bn
 
 
@@ -16,7 +16,7 @@ from tests.training.models import batch, seeded, with_bn
 def test_each_method_has_a_peer_that_learns(name, device, real_data):
     case = Case(Setting(device, real_data("cifar10-jpeg").parent, 0), name, "wrn-10-1", 8)
     learner, (images, labels, _) = case.learner(compile="off"), case.batch
-    loop = stock.Loop(name, learner.method, learner.network, stock.eager(device, "fp32"))
+    loop = training.Loop(name, learner.method, learner.network, training.eager(device, "fp32"))
     loop(images, images, labels)
     learnt, before = (each.state_dict().values() for each in (loop.model, learner.network))
     assert not all(map(torch.equal, learnt, before))
@@ -27,7 +27,7 @@ def test_each_method_has_a_peer_that_learns(name, device, real_data):
 def test_the_plain_attack_takes_our_step(loss):
     model, (images, labels) = seeded(with_bn).double(), batch()
     ours = fa.PGD(0.03, 0.03, 1, loss, random_start=False)(model, images.double(), labels)
-    plain = stock.attack(model, images.double(), labels, loss, eps=0.03, step_size=0.03, steps=1)
+    plain = training.attack(model, images.double(), labels, loss, eps=0.03, step_size=0.03, steps=1)
     torch.testing.assert_close(plain, ours)
 
 

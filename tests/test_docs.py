@@ -4,7 +4,7 @@ import re
 import pytest
 
 import fastaug as fa
-from bench import tables
+from bench.publish import tables
 
 PAGES = sorted([*tables.ROOT.glob("*.md"), *tables.ROOT.glob("docs/**/*.md")])
 

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastaug.augment import checks
-from fastaug.augment.basic import Fill
+from fastaug.augment import image_checks
+from fastaug.augment.base import Draft, Transform
 from fastaug.augment.ops import ENHANCE_OPS, INTERPOLATIONS, SIZED_OPS, WARPS, kinds_of, lower
-from fastaug.augment.transform import Batch, Transform
-from fastaug.kernels.constants import constant
+from fastaug.augment.pointwise import Fill
+from fastaug.common import checks
+from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size
 
@@ -82,14 +83,14 @@ class AugMix(Transform):
         self.chain_depth = -1 if chain_depth == -1 else checks.integer("chain_depth (or -1)", chain_depth)
         self.alpha = checks.positive("alpha", alpha)
         self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
-        self.fill = checks.fill(fill)
+        self.fill = image_checks.fill(fill)
         if ops is None:
             ops = AUGMIX_OPS + ENHANCE_OPS if all_ops else AUGMIX_OPS
         elif all_ops or not ops or isinstance(ops, str):
             raise ValueError("ops must be a list of at least one name, and cannot be combined with all_ops")
         self.ops = tuple(checks.choice("op", name, _MAGNITUDES) for name in ops)
 
-    def draw(self, batch: Batch, draws: Draws | None) -> None:
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
         draws = self._own_draws(batch, draws)
         table = constant(
             batch.device, _step_table, self.ops, self.severity, batch.size, self.interpolation, self.fill

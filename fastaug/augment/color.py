@@ -7,11 +7,12 @@ from numbers import Real
 import torch
 from torch import Tensor
 
-from fastaug.augment import checks
+from fastaug.augment import image_checks
+from fastaug.augment.base import Draft, Transform
 from fastaug.augment.frame import doubles
 from fastaug.augment.ops import MIN_SIGMA, OPS, Row, blur_radii, step_row
-from fastaug.augment.transform import Batch, Transform
-from fastaug.kernels.constants import constant
+from fastaug.common import checks
+from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws, Range
 from fastaug.kernels.plan import MAX_BLUR_RADIUS, Plan, Step
 
@@ -26,7 +27,7 @@ def _orders(steps: tuple[_Ranged, ...]) -> Tensor:
     return torch.tensor(list(permutations(rows)), dtype=torch.float64)
 
 
-def _shuffled(batch: Batch, draws: Draws, steps: tuple[_Ranged, ...]) -> Plan:
+def _shuffled(batch: Draft, draws: Draws, steps: tuple[_Ranged, ...]) -> Plan:
     """These steps in a uniform order, each with a uniform parameter."""
     chains = draws.chains(constant(batch.device, _orders, steps))
     return Plan(batch.size, steps=chains, kinds=frozenset([step[0] for step in steps]))
@@ -65,7 +66,7 @@ class ColorJitter(Transform):
         self.saturation = _jitter("saturation", saturation, "color")
         self.hue = _jitter("hue", hue, "hue")
 
-    def draw(self, batch: Batch, draws: Draws | None) -> None:
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
         ranges = (self.brightness, self.contrast, self.saturation, self.hue)
         if steps := tuple((kind, ends, ()) for kind, ends in zip(_JITTERS, ranges, strict=True) if ends):
             batch.add(_shuffled(batch, self._own_draws(batch, draws), steps))
@@ -83,7 +84,7 @@ class RandomGrayscale(Transform):
         super().__init__(seed=seed, backend=backend)
         self.p = checks.number("p", p, 0, 1)
 
-    def draw(self, batch: Batch, draws: Draws | None) -> None:
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
         chosen = self._own_draws(batch, draws).chance(self.p).view(-1, 1, 1, 1)
         batch.add(Plan(batch.size, steps=constant(batch.device, doubles, *_GREY) * chosen, kinds=_ONLY_COLOR))
 
@@ -103,14 +104,14 @@ class GaussianBlur(Transform):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.kernel_size = checks.size("kernel_size", kernel_size)
+        self.kernel_size = image_checks.size("kernel_size", kernel_size)
         if any(side % 2 == 0 or side // 2 > MAX_BLUR_RADIUS for side in self.kernel_size):
             raise ValueError(
                 f"kernel_size must be odd and at most {2 * MAX_BLUR_RADIUS + 1}, not {kernel_size}"
             )
         self.sigma = checks.interval("sigma", sigma, MIN_SIGMA, 1 / MIN_SIGMA)
 
-    def draw(self, batch: Batch, draws: Draws | None) -> None:
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
         width, height = self.kernel_size
         radii = blur_radii((height // 2, width // 2), batch.size)
         batch.add(_shuffled(batch, self._own_draws(batch, draws), ((Step.BLUR, self.sigma, radii),)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fastaug.kernels.constants import constant
+from fastaug.kernels.device_tables import constant
 from fastaug.kernels.plan import FramePlan, Size
 
 

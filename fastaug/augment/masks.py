@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastaug.kernels import backends
-from fastaug.kernels.constants import constant
+from fastaug.kernels import dispatch
+from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.mix_recipe import Recipe, Seeds, Shape, seeds_for
 from fastaug.kernels.plan import Size
@@ -18,7 +18,7 @@ def draw_mask(recipe: Recipe, draws: Draws, size: Size) -> Masked:
     ids, seeds = draws.ids, seeds_for(draws.seed)
     if ids.is_cpu:
         return _on_cpu(recipe, seeds, ids, size)
-    if backends.default_backend(ids.device) == "triton":
+    if dispatch.default_backend(ids.device) == "triton":
         return in_triton(recipe, seeds, ids[:1], size)
     return in_torch(recipe, seeds, ids[:1], size)
 
@@ -29,7 +29,7 @@ def _amplitudes(size: Size, decay_power: float) -> Tensor:
 
 
 def _field_on_cpu(recipe: Recipe, seeds: Seeds, ids: np.ndarray, size: Size) -> np.ndarray:
-    from fastaug.kernels.numba_draws import uniform
+    from fastaug.kernels.numba.draws import uniform
 
     amplitudes = constant(_CPU, _amplitudes, size, recipe.decay_power).numpy()
     # `Draws.normal` but for a factor, which cannot change the order of the pixels. NumPy's calls are cheaper.
@@ -42,7 +42,7 @@ def _field_on_cpu(recipe: Recipe, seeds: Seeds, ids: np.ndarray, size: Size) -> 
 
 
 def _on_cpu(recipe: Recipe, seeds: Seeds, ids: Tensor, size: Size) -> Masked:
-    from fastaug.kernels.numba_mix_draws import fill_mask
+    from fastaug.kernels.numba.masks import fill_mask
 
     mask, shapes, first = (
         np.empty(size, np.float32),
@@ -78,7 +78,7 @@ def _noise_order(recipe: Recipe, seeds: Seeds, ids: Tensor, size: Size) -> Tenso
 
 
 def in_triton(recipe: Recipe, seeds: Seeds, ids: Tensor, size: Size) -> Masked:
-    from fastaug.kernels import triton_masks
+    from fastaug.kernels.triton import masks as triton_masks
 
     order = _noise_order(recipe, seeds, ids, size) if Shape.NOISE in recipe.shapes else None
     return triton_masks.draw_mask(recipe, seeds, ids, size, _share(recipe, seeds, ids), order)

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastaug.augment import checks
+from fastaug.augment import image_checks
 from fastaug.augment.masks import draw_mask
 from fastaug.augment.seeding import Seeded
-from fastaug.kernels import backends
+from fastaug.common import checks
+from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.mix_recipe import Recipe, Shape
 from fastaug.kernels.plan import MixPlan
@@ -32,7 +33,7 @@ class Mixer(Seeded):
         super().__init__(seed)
         self.num_classes = checks.integer("num_classes", num_classes)
         self.p = checks.number("p", p, 0, 1)
-        self.backend = backends.check_backend(backend)
+        self.backend = dispatch.check_backend(backend)
 
     def recipe(self) -> Recipe:
         return Recipe(self.shapes, self.alpha, self.scale, self.decay_power, self.p)
@@ -64,24 +65,24 @@ class Mixer(Seeded):
         else:
             plan = self.plan(views[0], draws)
             targets = self.targets(labels, plan, device)
-            mixed = [backends.mix(plan, view, backend=self.backend) for view in views]
+            mixed = [dispatch.mix(plan, view, backend=self.backend) for view in views]
         return (tuple(mixed) if several else mixed[0]), targets
 
     def targets(self, labels: Tensor, plan: MixPlan, device: torch.device) -> Tensor:
         """The (N, classes) float32 targets, on `device`, of a batch that is mixed by `plan`."""
         count = plan.partner.shape[0]
         if device.type == "cpu" and isinstance(labels, Tensor) and labels.ndim == 1 and labels.is_cpu:
-            return self._targets_on_cpu(checks.class_ids(labels, count), plan)
+            return self._targets_on_cpu(image_checks.class_ids(labels, count), plan)
         own = self._unmixed(labels, count, device)
         return torch.lerp(own.index_select(0, plan.partner.to(device)), own, plan.mask.mean().to(device))
 
     def _targets_on_cpu(self, labels: Tensor, plan: MixPlan) -> Tensor:
-        from fastaug.kernels.numba_mix_draws import fill_targets
+        from fastaug.kernels.numba.masks import fill_targets
 
         targets = np.zeros((labels.shape[0], self.num_classes), np.float32)
         ids, mask = np.ascontiguousarray(labels.numpy()), plan.mask.numpy().ravel()
         if not fill_targets(ids, plan.partner.numpy(), mask, targets):
-            checks.class_range(labels, self.num_classes)
+            image_checks.class_range(labels, self.num_classes)
         return torch.from_numpy(targets)
 
     def _unmixed(self, labels: Tensor, count: int, device: torch.device) -> Tensor:
@@ -93,8 +94,8 @@ class Mixer(Seeded):
                     f"not {tuple(labels.shape)}"
                 )
             return labels.to(device, torch.float32)
-        labels = checks.class_ids(labels, count)
-        self._check_values(checks.class_range, labels, self.num_classes)
+        labels = image_checks.class_ids(labels, count)
+        self._check_values(image_checks.class_range, labels, self.num_classes)
         targets = torch.zeros(shape, dtype=torch.float32, device=device)
         return targets.scatter_(1, labels.to(device)[:, None], 1.0)
 
@@ -103,7 +104,7 @@ def _views(views: list) -> list[Tensor]:
     if not views:
         raise ValueError("a mixer needs at least one view")
     for view in views:
-        if checks.batch(view) is not view:
+        if image_checks.batch(view) is not view:
             raise ValueError(f"a mixer needs a batch of shape (N, C, H, W), not {tuple(view.shape)}")
         if view is not views[0] and (view.shape != views[0].shape or view.device != views[0].device):
             first, other = (f"{tuple(each.shape)} on {each.device}" for each in (views[0], view))

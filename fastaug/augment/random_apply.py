@@ -6,9 +6,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fastaug.augment import checks
-from fastaug.augment.transform import Batch, Compose, Transform
-from fastaug.kernels.constants import constant
+from fastaug.augment.base import Compose, Draft, Transform
+from fastaug.common import checks
+from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import FramePlan, Plan
 
@@ -46,11 +46,11 @@ class RandomApply(Transform):
         super().__init__(seed=seed, backend=inner.backend)
         self.inner, self.p = inner, checks.number("p", p, 0, 1)
 
-    def draw(self, batch: Batch, draws: Draws | None) -> None:
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
         if self.seed is not None:
             draws = self._draws(draws, batch.count, batch.device)
         chosen = self._own_draws(batch, draws).chance(self.p)
-        inside = Batch(batch.count, batch.channels, batch.size, batch.device)
+        inside = Draft(batch.count, batch.channels, batch.size, batch.device)
         inside.uses = batch.uses
         self.inner.draw(inside, draws)
         if inside.normalized:

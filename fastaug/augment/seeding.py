@@ -1,28 +1,15 @@
 """Where a module's random numbers come from."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.data import get_worker_info
 
-from fastaug.augment import checks
+from fastaug.common import checks
+from fastaug.common.ranks import rank
 from fastaug.kernels.draws import Draws, derive_seed
-
-
-def _has_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
-
-
-def _rank() -> int:
-    return dist.get_rank() if _has_group() else int(os.environ.get("RANK", 0))
-
-
-def rank_and_world_size() -> tuple[int, int]:
-    return _rank(), dist.get_world_size() if _has_group() else int(os.environ.get("WORLD_SIZE", 1))
 
 
 class Seeded(nn.Module):
@@ -47,7 +34,7 @@ class Seeded(nn.Module):
         if self.seed is None:
             first = torch.randint(1 << 62, (1,), device=device)
             return Draws(
-                derive_seed(_rank()), first if count == 1 else first + torch.arange(count, device=device)
+                derive_seed(rank()), first if count == 1 else first + torch.arange(count, device=device)
             )
         if (position := self.position).device != device:
             with torch.inference_mode(False):
@@ -56,7 +43,7 @@ class Seeded(nn.Module):
         position.add_(count)
         # A worker's copy of the position restarts every epoch; its seed is new for each worker and epoch.
         worker = get_worker_info()
-        return Draws(derive_seed(self.seed, _rank(), worker.seed if worker else -1), ids)
+        return Draws(derive_seed(self.seed, rank(), worker.seed if worker else -1), ids)
 
     @contextmanager
     def _checking(self, device: torch.device) -> Iterator[bool]:

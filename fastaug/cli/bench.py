@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tyro.conf import Suppress
 
-from fastaug.benchmarking.running import SECONDS, benchmark
-from fastaug.training.config import TrainConfig
+from fastaug.profiler.api import SECONDS, benchmark
+from fastaug.training.options import TrainConfig
 
 
 @dataclass(frozen=True)

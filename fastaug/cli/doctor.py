@@ -11,14 +11,14 @@ from itertools import chain
 import torch
 
 from fastaug import __version__
-from fastaug.cli.doctor_card import cards
-from fastaug.kernels.backends import default_backend
-from fastaug.kernels.parity import disagreement
+from fastaug.cli.gpu_check import cards
+from fastaug.common.extras import EXTRAS, is_installed
+from fastaug.common.precision import default_precision
+from fastaug.common.ranks import resolve_device
+from fastaug.kernels.dispatch import default_backend
+from fastaug.kernels.selfcheck import disagreement
 from fastaug.pipelines import unreadable
-from fastaug.pipelines.choosing import EXTRAS, is_installed
-from fastaug.pipelines.settings import resolve_device
-from fastaug.training.parity import graph_disagreement
-from fastaug.training.precision import default_precision
+from fastaug.training.selfcheck import graph_disagreement
 
 Finding = tuple[str, str]  # a verdict, and what it is about
 OK, ABSENT, SKIPPED, PROBLEM = "ok", "absent", "skipped", "PROBLEM"
@@ -41,12 +41,12 @@ def _library(name: str, verdict_if_absent: str) -> Finding:
 
 
 def _extra(pipeline: str) -> Finding:
-    module, command = EXTRAS[pipeline]
+    module, _, command = EXTRAS[pipeline]
     advice = f"install it with: {command}"
     if not is_installed(pipeline):
         return ABSENT, f"{module}, for the {pipeline} pipeline; {advice}"
     try:
-        importlib.import_module(f"fastaug.pipelines.{pipeline}_pipeline")
+        importlib.import_module(f"fastaug.pipelines.engines.{pipeline}")
     except Exception as error:
         return PROBLEM, f"{module} does not load ({type(error).__name__}: {error}); {advice}"
     # FFCV's own __version__ is out of date, and DALI's distribution is named after its CUDA version.
@@ -58,7 +58,7 @@ def _versions() -> Iterator[Finding]:
     yield OK, f"fastaug {__version__}, Python {platform.python_version()}, {platform.platform()}"
     yield from (_library(name, PROBLEM) for name in _LIBRARIES)
     yield _library("triton", ABSENT)
-    yield from map(_extra, EXTRAS)
+    yield from map(_extra, ("dali", "ffcv"))
 
 
 def _hardware(device: torch.device) -> Iterator[Finding]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from tyro.conf import Positional
 
 from fastaug.evaluation import DEFAULT_MEASURES, describe, evaluate_runs
-from fastaug.evaluation.of_models import BATCH_SIZE
-from fastaug.evaluation.of_runs import run_name
-from fastaug.evaluation.text import transfer_matrix
+from fastaug.evaluation.api import BATCH_SIZE
+from fastaug.evaluation.run_folders import run_name
+from fastaug.evaluation.summary import transfer_matrix
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def _chosen(first: str) -> str:
 def main(arguments: Sequence[str] | None = None) -> int:
     first, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     name = _chosen(first)
-    from fastaug.cli.running import run
+    from fastaug.cli.runner import run
 
     kind = getattr(importlib.import_module(f"fastaug.cli.{name}"), name.capitalize())
     return run(kind, name, rest, name in _ON_EVERY_RANK)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
-from fastaug.cli import preview_grid, preview_views
+from fastaug.preview import grid, views
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Preview:
 
     def run(self) -> None:
         out = self.out.expanduser()
-        preview_grid.check_free(out)
-        rows = preview_views.views(
+        grid.check_free(out)
+        rows = views.views(
             self.data,
             self.run_folder,
             model=self.model,
@@ -48,6 +48,6 @@ class Preview:
             seed=self.seed,
             device=self.device,
         )
-        preview_grid.save(rows, out)
+        grid.save(rows, out)
         untrained = ". The model is untrained; --run gives a trained one" if self.run_folder is None else ""
         print(f"Wrote {out}{untrained}")

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from tyro.conf import Positional, Suppress
 
-from fastaug.augment import checks
+from fastaug.common import checks
+from fastaug.common.ranks import is_main
 from fastaug.evaluation import DEFAULT_MEASURES, check_corruptions, evaluate_runs
-from fastaug.evaluation.measuring import GENERATED
-from fastaug.evaluation.of_models import BATCH_SIZE
-from fastaug.training.config import TrainConfig
-from fastaug.training.distributed import is_main
+from fastaug.evaluation.api import BATCH_SIZE
+from fastaug.evaluation.suite import GENERATED
+from fastaug.training.options import TrainConfig
 from fastaug.training.recipes import RECIPES
-from fastaug.training.resolving import resolve
+from fastaug.training.spec import resolve
 from fastaug.training.trainer import train
 
 

@@ -3,12 +3,12 @@
 import shlex
 from dataclasses import dataclass
 
+from fastaug.common.ranks import on_any_rank
 from fastaug.evaluation import describe, evaluate_runs, read_evaluations
-from fastaug.evaluation.of_models import BATCH_SIZE
-from fastaug.training.config import TrainConfig
-from fastaug.training.distributed import on_any_rank
-from fastaug.training.own_models import is_import_path
-from fastaug.training.runs import Run
+from fastaug.evaluation.api import BATCH_SIZE
+from fastaug.models.custom import is_import_path
+from fastaug.runs.folder import Run
+from fastaug.training.options import TrainConfig
 from fastaug.training.trainer import train
 
 _QUICK_SAMPLES = 1000

@@ -1,10 +1,10 @@
 """Measuring a classifier: attacks, corruptions and occlusion."""
 
-from fastaug.evaluation.measuring import DEFAULT_MEASURES, MEASURES
-from fastaug.evaluation.of_models import evaluate
-from fastaug.evaluation.of_runs import check_corruptions, evaluate_runs
+from fastaug.evaluation.api import evaluate
 from fastaug.evaluation.results import Evaluation, Score, read_evaluations
-from fastaug.evaluation.text import describe
+from fastaug.evaluation.run_folders import check_corruptions, evaluate_runs
+from fastaug.evaluation.suite import DEFAULT_MEASURES, MEASURES
+from fastaug.evaluation.summary import describe
 
 __all__ = [
     "DEFAULT_MEASURES",

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastaug.training.attacks import checked_logits
-from fastaug.training.folding import folded
-from fastaug.training.frozen import frozen
-from fastaug.training.precision import autocast
+from fastaug.attacks.pgd import checked_logits
+from fastaug.common.precision import autocast
+from fastaug.models.eval_mode import frozen
+from fastaug.models.folding import folded
 
 
 def _tensors(model: nn.Module) -> list[Tensor]:

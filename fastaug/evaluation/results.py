@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fastaug.augment import checks
+from fastaug.common import checks
 
 FORMAT_VERSION = 1
 CONFIDENCE = 0.95

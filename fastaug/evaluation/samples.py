@@ -3,30 +3,27 @@
 import copy
 import hashlib
 import math
-import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
-from fastaug.augment import checks
+from fastaug.augment import image_checks
+from fastaug.augment.image_checks import unit_floats
+from fastaug.common.progress import counting
+from fastaug.common.ranks import from_all_ranks
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.pipelines import Loader
-from fastaug.pipelines.source import Source
-from fastaug.training.attacks import unit_floats
-from fastaug.training.data import has_held_out_split, open_data
-from fastaug.training.distributed import world_size
-from fastaug.training.progress import progress, time_left
+from fastaug.pipelines.presets import has_held_out_split, open_data
+from fastaug.pipelines.sources.base import Source
 
 T = TypeVar("T")
 
 
-class Batch(NamedTuple):
+class Chunk(NamedTuple):
     images: Tensor  # fp32 in [0, 1]
     labels: Tensor
     ids: Tensor  # indices into the source
@@ -35,8 +32,8 @@ class Batch(NamedTuple):
         """Numbers that are the same for an image in any batch, on any rank and for any model."""
         return Draws(derive_seed(*purpose), self.ids)
 
-    def rows(self, chosen: Tensor | slice) -> "Batch":
-        return Batch(*(part[chosen] for part in self))
+    def rows(self, chosen: Tensor | slice) -> "Chunk":
+        return Chunk(*(part[chosen] for part in self))
 
 
 def open_held_out(data: Any, classes: Sequence[str] | None) -> tuple[Source, bool]:
@@ -45,45 +42,18 @@ def open_held_out(data: Any, classes: Sequence[str] | None) -> tuple[Source, boo
     return open_data(data, "test" if held_out else None, classes), held_out
 
 
-def own_share() -> dict[str, int]:
-    """Loader's options for this rank. Without a process group there is nobody to take the rest."""
-    return {"rank": dist.get_rank() if dist.is_initialized() else 0, "world_size": world_size()}
-
-
-def from_all_ranks(value: T) -> list[T]:
-    """As objects, because these travel by any back end that the caller's process group may have."""
-    values = [value] * world_size()
-    if len(values) > 1:
-        dist.all_gather_object(values, value)
-    return values
-
-
-@contextmanager
-def counting(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """A progress bar, and a function to call after each step."""
-    start, done = time.perf_counter(), 0
-    with progress(title, total) as show:
-
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            show(done, time_left((time.perf_counter() - start) * max(total / done - 1, 0)))
-
-        yield advance
-
-
-def batches(loader: Loader) -> Iterator[Batch]:
+def batches(loader: Loader) -> Iterator[Chunk]:
     loader = copy.copy(loader)  # so that the caller's keeps its epoch
     loader.set_epoch(0)  # in which the ids are the indices
     for images, labels, draws in loader.with_draws():
-        yield Batch(unit_floats(images).float(), checks.class_ids(labels, len(images)), draws.ids)
+        yield Chunk(unit_floats(images).float(), image_checks.class_ids(labels, len(images)), draws.ids)
 
 
-def _refilled(parts: Iterable[Batch], size: int) -> Iterator[Batch]:
+def _refilled(parts: Iterable[Chunk], size: int) -> Iterator[Chunk]:
     """The same rows in full batches."""
     waiting = None
     for part in parts:
-        waiting = part if waiting is None else Batch(*map(torch.cat, zip(waiting, part, strict=True)))
+        waiting = part if waiting is None else Chunk(*map(torch.cat, zip(waiting, part, strict=True)))
         if len(waiting.ids) >= size:
             yield waiting.rows(slice(size))
             waiting = waiting.rows(slice(size, None))
@@ -92,7 +62,7 @@ def _refilled(parts: Iterable[Batch], size: int) -> Iterator[Batch]:
 
 
 def collect(
-    share: Iterable[Batch], test: Callable[[Batch], Tensor], advance: Callable[[], None] = lambda: None
+    share: Iterable[Chunk], test: Callable[[Chunk], Tensor], advance: Callable[[], None] = lambda: None
 ) -> np.ndarray:
     """The row that `test` gives for each image on any rank, once each and in the order of their ids."""
     parts = []
@@ -106,8 +76,8 @@ def collect(
     return rows[np.unique(ids, return_index=True)[1]]
 
 
-def _identities(batch: Batch) -> Tensor:
-    checks.unit_range(batch.images)
+def _identities(batch: Chunk) -> Tensor:
+    image_checks.unit_range(batch.images)
     pixels = batch.images.permute(0, 2, 3, 1).contiguous().numpy(force=True)
     checksums = torch.tensor([zlib.crc32(image) for image in pixels])
     return torch.stack([batch.ids.cpu(), batch.labels.cpu(), checksums], 1)
@@ -130,7 +100,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def share(self, among: np.ndarray | None) -> Iterator[Batch]:
+    def share(self, among: np.ndarray | None) -> Iterator[Chunk]:
         """This rank's part of all the images, or of those that the mask or sorted indices `among` choose."""
         if among is None:
             return batches(self.loader)
@@ -139,13 +109,13 @@ class Samples:
         return _refilled(chosen, self.loader.batch_size)
 
     def collect(
-        self, title: str, test: Callable[[Batch], Tensor], among: np.ndarray | None = None
+        self, title: str, test: Callable[[Chunk], Tensor], among: np.ndarray | None = None
     ) -> np.ndarray:
         part = 1 if among is None else len(self.ids[among]) / len(self)
         with counting(title, math.ceil(len(self.loader) * part)) as advance:
             return collect(self.share(among), test, advance)
 
-    def gather(self, among: np.ndarray) -> Batch:
+    def gather(self, among: np.ndarray) -> Chunk:
         """Some of the images, on every rank and on the CPU."""
         images = self.collect("Reading", lambda batch: batch.images, among)
-        return Batch(*map(torch.from_numpy, (images, self.labels[among], self.ids[among])))
+        return Chunk(*map(torch.from_numpy, (images, self.labels[among], self.ids[among])))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from fastaug.reports.entries import Entry, Scores
+from fastaug.reports.runs import Entry, Scores
 
 ABSENT = "\N{EN DASH}"
 

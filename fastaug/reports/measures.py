@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from fastaug.evaluation.results import CORRUPTION_GROUPS, TITLES, Corruptions, Evaluation, Score
-from fastaug.reports.entries import Entry
+from fastaug.reports.runs import Entry
 from fastaug.reports.text import counted, data_name, grouped, without_folders
 
 _IMAGES = {"test": "held-out image", "train": "training image"}

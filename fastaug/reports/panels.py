@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from fastaug.reports import measures as m
 from fastaug.reports.document import Panel, Section
-from fastaug.reports.entries import Entry
 from fastaug.reports.measures import Cohort, Measure
-from fastaug.reports.paper_tables import left_out
+from fastaug.reports.runs import Entry
+from fastaug.reports.sections.paper_tables import left_out
 from fastaug.reports.text import counted, data_name, grouped, without_folders
 
 _TRADE_OFFS = ((m.CLEAN, m.WORST_CASE), (m.CORR, m.WORST_CASE), (m.OCC, m.WORST_CASE), (m.CORR, m.OCC))

@@ -16,7 +16,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from fastaug.reports.document import Panel
-from fastaug.reports.entries import Entry, Scores
+from fastaug.reports.runs import Entry, Scores
 from fastaug.reports.text import printable
 
 # Each is dark enough to carry a white number.

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 from string import ascii_lowercase
 
 from fastaug.reports.document import ABSENT, Cell, Column, Table
-from fastaug.reports.entries import Entry
 from fastaug.reports.measures import PGD20, WORST_CASE, Measure, Reading
+from fastaug.reports.runs import Entry
 from fastaug.reports.text import counted
 
 

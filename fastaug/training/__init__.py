@@ -1,1 +1,1 @@
-"""Attacks, methods, models, the trainer and its run folders."""
+"""The trainer and its options."""

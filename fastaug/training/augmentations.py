@@ -6,9 +6,9 @@ from types import SimpleNamespace as Settings
 
 import fastaug as fa
 from fastaug.augment.augmix import AUGRMIXAT_OPS
-from fastaug.augment.transform import Compose, Transform
-from fastaug.training.dualaug import DualAug
-from fastaug.training.runs import load_model
+from fastaug.augment.base import Compose, Transform
+from fastaug.methods.dualaug import DualAug
+from fastaug.runs.folder import load_model
 
 HEAVY_KINDS = ("ops", "magnitude", "types")
 _MORE_MAGNITUDE = 4  # the paper's ablation goes from 14 to 18

@@ -7,16 +7,15 @@ from types import SimpleNamespace as Settings
 import torch
 from torch import Tensor, nn
 
-from fastaug.augment.seeding import rank_and_world_size
+from fastaug.common.precision import default_precision
+from fastaug.common.ranks import rank_and_world_size, world_size
 from fastaug.kernels.draws import derive_seed
+from fastaug.models.builtin import create_model
+from fastaug.models.custom import choose_layout, import_model, is_import_path
 from fastaug.training.averaging import Average
-from fastaug.training.distributed import world_size
-from fastaug.training.models import create_model
-from fastaug.training.own_models import choose_layout, import_model, is_import_path
-from fastaug.training.precision import default_precision
-from fastaug.training.schedules import SCHEDULES
+from fastaug.training.optimizer import SCHEDULES
+from fastaug.training.registry import METHODS
 from fastaug.training.step import TrainStep, prefixed
-from fastaug.training.tasks import METHODS
 
 _STEPS_WORTH_COMPILING = 5000  # compiling takes a minute or more
 _STEP_SETTINGS = ("lr", "momentum", "nesterov", "weight_decay", "clip", "seed")

@@ -3,11 +3,11 @@
 import logging
 from types import SimpleNamespace as Settings
 
-from fastaug.kernels.backends import check_backend, default_backend
-from fastaug.training.data import evaluation_loader, has_held_out_split, open_data
-from fastaug.training.distributed import world_size
+from fastaug.common.ranks import world_size
+from fastaug.kernels.dispatch import check_backend, default_backend
+from fastaug.pipelines.presets import evaluation_loader, has_held_out_split, open_data
 from fastaug.training.learner import Learner
-from fastaug.training.tasks import METHODS
+from fastaug.training.registry import METHODS
 
 _STAND_IN_SAMPLES = 5000  # training images that measure accuracy where none are held out
 logger = logging.getLogger("fastaug")

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from fastaug.common.allocator import keep_freed_pages
+from fastaug.common.precision import autocast
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.training.distributed import share_statistics
-from fastaug.training.graphs import Graphed, Tensors
-from fastaug.training.heap import keep_freed_pages
-from fastaug.training.methods import Method
-from fastaug.training.precision import autocast
+from fastaug.methods.augrmixat import Method
+from fastaug.models.parallel import share_statistics
+from fastaug.training.cuda_graphs import Graphed, Tensors
 
 
 class TrainStep:

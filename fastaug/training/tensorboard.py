@@ -1,15 +1,9 @@
 """TensorBoard curves, for which the `tensorboard` extra is needed."""
 
-import importlib.util
 from collections.abc import Mapping
 from pathlib import Path
 
-from fastaug.training.distributed import is_main
-
-
-def require_tensorboard() -> None:
-    if importlib.util.find_spec("tensorboard") is None:
-        raise ImportError("--tensorboard needs TensorBoard; run: pip install tensorboard")
+from fastaug.common.ranks import is_main
 
 
 def log_epoch(folder: Path, line: Mapping[str, float]) -> None:

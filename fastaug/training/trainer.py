@@ -14,21 +14,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastaug.common.precision import autocast
+from fastaug.common.progress import progress, time_left
+from fastaug.common.ranks import barrier, on_any_rank, process_group, resolve_device, summed, world_size
 from fastaug.kernels.draws import derive_seed
-from fastaug.pipelines.settings import resolve_device
+from fastaug.models.eval_mode import frozen
+from fastaug.runs.folder import Run
 from fastaug.training import tensorboard
-from fastaug.training.config import EXECUTION, TrainConfig
-from fastaug.training.distributed import barrier, on_any_rank, process_group, summed, world_size
-from fastaug.training.frozen import frozen
 from fastaug.training.learner import training_on
-from fastaug.training.meter import Meter, Tally
-from fastaug.training.precision import autocast
-from fastaug.training.progress import progress, time_left
-from fastaug.training.resolving import identity, resolve
-from fastaug.training.runs import Run
+from fastaug.training.metrics import Meter, Tally
+from fastaug.training.options import EXECUTION, TrainConfig
+from fastaug.training.registry import METHODS
 from fastaug.training.setup import Setup
-from fastaug.training.stopping import Stopped, stop_requests
-from fastaug.training.tasks import METHODS
+from fastaug.training.signals import Stopped, stop_requests
+from fastaug.training.spec import identity, resolve
 
 _SCORED_STEPS = 16
 logger = logging.getLogger("fastaug")

@@ -11,7 +11,7 @@ from scipy import stats
 from torchvision.transforms.autoaugment import _apply_op
 
 import fastaug as fa
-from fastaug.kernels import backends
+from fastaug.kernels import dispatch
 from fastaug.kernels.plan import Step
 from tests.augment.outcomes import IMAGE, PICTURE, assert_drawn_from, odds, ours
 from tests.kernels.reference import levels, pillow_op, replay
@@ -181,6 +181,6 @@ def test_simsiams_colours_take_one_pass_and_match_on_real_images(real_data, fold
     view = fa.Compose([fa.RandomHorizontalFlip(), *members, fa.RandomApply([fa.GaussianBlur(23)])])
     plans = view.plans(images, draws_for(images))
     result, expected = view(images, draws=draws_for(images)), replay(plans, images)
-    assert len(backends.fused(plans)) == 1
+    assert len(dispatch.fused(plans)) == 1
     assert_close(result, expected, 1)
     assert (levels(result) == expected).double().mean() > 0.995

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 import fastaug as fa
 from fastaug.augment.framing import split_framing
-from fastaug.kernels import backends
+from fastaug.kernels import dispatch
 from tests.kernels.reference import each
 from tests.kernels.runners import draws_for
 from tests.kernels.samples import assert_close, noise
@@ -170,5 +170,5 @@ def test_a_decoder_can_take_over_the_frame(first):
     images = noise(5, 3, 24, 30)
     whole, draws = fa.Compose([*first, fa.RandomCrop(12, 2), fa.AugMix()]), draws_for(images)
     framing, rest = split_framing(whole)
-    framed = backends.execute([framing.plan(torch.tensor([[24, 30]] * 5), draws)], images)
+    framed = dispatch.execute([framing.plan(torch.tensor([[24, 30]] * 5), draws)], images)
     assert torch.equal(rest(framed, draws=draws), whole(images, draws=draws))

@@ -4,9 +4,9 @@ import sys
 import pytest
 import torch
 
-from fastaug.cli import doctor, doctor_card
+from fastaug.cli import doctor, gpu_check
 from fastaug.cli.main import main
-from fastaug.kernels import numba_backend
+from fastaug.kernels.numba import backend as numba_backend
 from tests.pipelines.samples import encoded, noise, write
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
@@ -43,7 +43,7 @@ def test_a_missing_extra_is_no_problem_and_gets_its_command(without_extras, caps
 def test_an_extra_that_does_not_load_is_a_problem(without_extras, tmp_path, monkeypatch):
     (tmp_path / "ffcv.py").write_text("raise OSError('libturbojpeg.so.0 is missing')")
     monkeypatch.syspath_prepend(tmp_path)
-    for module in ("ffcv", "fastaug.pipelines.ffcv_pipeline"):
+    for module in ("ffcv", "fastaug.pipelines.engines.ffcv"):
         monkeypatch.delitem(sys.modules, module, raising=False)
     verdict, text = doctor._extra("ffcv")
     assert verdict == "PROBLEM" and "libturbojpeg.so.0" in text and "pip install" in text
@@ -85,7 +85,7 @@ def test_every_unreadable_file_is_listed(without_extras, tmp_path, capsys):
     ],
 )
 def test_which_builds_run_on_which_cards(architectures, capability, runs):
-    assert doctor_card.runs_on(architectures, capability) == runs
+    assert gpu_check.runs_on(architectures, capability) == runs
 
 
 @pytest.mark.parametrize(("capability", "advised"), [((7, 0), True), ((9, 0), False)])
@@ -93,7 +93,7 @@ def test_a_v100_under_a_cuda_13_build_gets_the_install_line(monkeypatch, capabil
     answers = {"is_available": True, "device_count": 1, "get_arch_list": CUDA_13}
     for name, answer in (answers | {"get_device_name": "Card", "get_device_capability": capability}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
-    ((card, problem),) = doctor_card.cards()
+    ((card, problem),) = gpu_check.cards()
     assert card == f"Card (sm_{capability[0]}0)"
     assert "cu126" in problem if advised else problem is None
 
@@ -103,5 +103,5 @@ def test_a_card_that_only_the_driver_sees_is_found(tmp_path, monkeypatch):
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    ((card, problem),) = doctor_card.cards()
+    ((card, problem),) = gpu_check.cards()
     assert card == "Tesla V100-SXM2-16GB (sm_70)" and "cu126" in problem

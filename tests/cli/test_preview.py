@@ -5,12 +5,12 @@ import pytest
 import torch
 from PIL import Image
 
-from fastaug.cli import preview_grid, preview_views
 from fastaug.cli.main import main
-from fastaug.cli.preview_dualaug import columns_to_show
-from fastaug.training.config import TrainConfig
-from fastaug.training.resolving import identity, resolve
-from fastaug.training.runs import Run
+from fastaug.preview import grid, views
+from fastaug.preview.dualaug import columns_to_show
+from fastaug.runs.folder import Run
+from fastaug.training.options import TrainConfig
+from fastaug.training.spec import identity, resolve
 from tests.pipelines.samples import encoded, picture, write
 from tests.training import models
 
@@ -26,7 +26,7 @@ def flat(tmp_path):
 def rows_of(data, run=None, **options):
     defaults = {"split": None, "count": 3, "size": None, "eps": None, "seed": 0, "device": "cpu"}
     defaults["model"] = None
-    return {row.title.split()[0]: row for row in preview_views.views(data, run, **defaults | options)}
+    return {row.title.split()[0]: row for row in views.views(data, run, **defaults | options)}
 
 
 def test_each_caption_describes_its_picture(flat, device):
@@ -60,7 +60,7 @@ def test_a_run_supplies_the_data_the_model_and_its_guesses(flat, tmp_path):
     assert main(["preview", "--run", str(tmp_path / "run"), "--out", str(tmp_path / "p.png")]) == 0
     rows = rows_of(None, tmp_path / "run")
     assert rows["Clean"].images.shape == (3, 3, 8, 8) and "eps 0.1" in rows["Perturbation"].title
-    guesses = preview_views.load_model(tmp_path / "run")(rows["Adversarial"].images).argmax(1)
+    guesses = views.load_model(tmp_path / "run")(rows["Adversarial"].images).argmax(1)
     assert [text.split()[-1] for text in rows["Adversarial"].captions] == [sorted(COLORS)[n] for n in guesses]
 
 
@@ -128,8 +128,8 @@ def test_a_model_is_imported_only_when_the_user_names_it(tmp_path, capsys):
 
 
 def test_verdicts_are_framed_and_hide_no_pixel(tmp_path):
-    row = preview_grid.Row("", torch.zeros(2, 3, 128, 128), ["", ""], [True, False])
-    preview_grid.save([row], tmp_path / "p.png")
+    row = grid.Row("", torch.zeros(2, 3, 128, 128), ["", ""], [True, False])
+    grid.save([row], tmp_path / "p.png")
     page = np.asarray(Image.open(tmp_path / "p.png")).astype(int)
     assert (page == 0).all(2).sum() == 2 * 128 * 128
     greener = np.sign(page[70, :, 1] - page[70, :, 0])

@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from fastaug.training.runs import Run
+from fastaug.runs.folder import Run
 
 CLASSES = 4
 EPS = 0.031

@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import fastaug as fa
 from fastaug.cli.main import main
-from fastaug.training.distributed import process_group
+from fastaug.common.ranks import process_group
 from tests.evaluation.problems import EPS, Linear, problem, truly_robust
 
 with process_group():

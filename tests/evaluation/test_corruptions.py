@@ -7,10 +7,10 @@ import torch
 
 import fastaug as fa
 from fastaug.evaluation import describe
-from fastaug.evaluation.generated import _corrupted, corrupted
-from fastaug.evaluation.published import _CIFAR_CLASSES
+from fastaug.evaluation.measures.corruptions_generated import _corrupted, corrupted
+from fastaug.evaluation.measures.corruptions_published import _CIFAR_CLASSES
 from fastaug.evaluation.results import CORRUPTIONS
-from fastaug.evaluation.samples import Batch
+from fastaug.evaluation.samples import Chunk
 from tests.evaluation.problems import Linear, problem, save_folders
 
 CIFAR10 = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
@@ -159,7 +159,7 @@ def test_generated_corruptions_are_labelled_and_match_the_library(extra):
 def test_each_generated_image_depends_only_on_its_id_and_the_seed(extra, channels):
     extra("imagecorruptions")
     images, labels, _ = problem(2, side=32, channels=channels)
-    batch, random_types = Batch(images / 255, labels, torch.arange(2)), []
+    batch, random_types = Chunk(images / 255, labels, torch.arange(2)), []
     for name in CORRUPTIONS:
         both = corrupted(batch, name, 3, seed=0)
         assert both.shape == images.shape
@@ -191,5 +191,5 @@ def test_small_images_cannot_be_corrupted(extra):
 )
 def test_a_missing_extra_is_named(monkeypatch, module, options, extra_name):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ImportError, match=rf"\[{extra_name}\]"):
+    with pytest.raises(ImportError, match=f"pip install .*{extra_name}"):
         fa.evaluate(Linear(), problem(4)[:2], **options)

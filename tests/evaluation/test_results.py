@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import binomtest
 
 from fastaug.evaluation import Score, read_evaluations
-from fastaug.evaluation.findings import Findings
 from fastaug.evaluation.results import Setting, file_content
+from fastaug.evaluation.worst_case import Findings
 
 # A file as format 1 defines it. Every later version must still read this.
 FORMAT_1 = """{

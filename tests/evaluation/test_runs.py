@@ -11,8 +11,9 @@ import torch
 
 import fastaug as fa
 from fastaug.cli.main import main
-from fastaug.evaluation import check_corruptions, evaluate_runs, generated, read_evaluations
-from fastaug.training.synthetic import CLASSES
+from fastaug.evaluation import check_corruptions, evaluate_runs, read_evaluations
+from fastaug.evaluation.measures import corruptions_generated
+from fastaug.pipelines.sources.synthetic import CLASSES
 from tests.evaluation.problems import LINEAR, Linear, linear_run, problem, save_arrays
 from tests.evaluation.test_corruptions import save_cifar_c
 
@@ -118,9 +119,15 @@ def test_corruptions_can_be_checked_before_there_is_a_run(tmp_path):
 def test_corruptions_are_generated_once_for_all_runs(tmp_path, extra, monkeypatch):
     extra("imagecorruptions")
     images, labels, patterns = problem(4, side=32)
-    data, made, make = save_arrays(tmp_path / "data.npz", images, labels), [], generated._corrupted
+    data, made, make = (
+        save_arrays(tmp_path / "data.npz", images, labels),
+        [],
+        corruptions_generated._corrupted,
+    )
     folders = [linear_run(tmp_path / str(sign), data, sign * patterns).folder for sign in (1, -1)]
-    monkeypatch.setattr(generated, "_corrupted", lambda *arguments: made.append(1) or make(*arguments))
+    monkeypatch.setattr(
+        corruptions_generated, "_corrupted", lambda *arguments: made.append(1) or make(*arguments)
+    )
     monkeypatch.setattr(Linear.__init__, "__defaults__", (patterns, 4))
     good, bad = evaluate_runs(folders, measures=[], corruptions="generated", corruption_limit=2, model=LINEAR)
     assert len(made) == 2 * 19 * 5
@@ -131,7 +138,7 @@ def test_an_interrupted_evaluation_keeps_its_finished_measures(runs, monkeypatch
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastaug.evaluation.attacks.survives_restart", interrupt)
+    monkeypatch.setattr("fastaug.evaluation.measures.adversarial.survives_restart", interrupt)
     assert command(runs[0].folder) == 130
     scores = read_evaluations(runs[0].evaluation)[0].scores
     assert "cw20" in scores and "worst_case" not in scores

@@ -19,9 +19,12 @@ from triton.backends.compiler import GPUTarget
 
 import fastaug as fa
 from fastaug.augment import masks
-from fastaug.kernels import backends, triton_backend, triton_boxes, triton_draws
+from fastaug.kernels import dispatch
 from fastaug.kernels.draws import derive_seed
 from fastaug.kernels.mix_recipe import seeds_for
+from fastaug.kernels.triton import backend as triton_backend
+from fastaug.kernels.triton import boxes
+from fastaug.kernels.triton import draws as triton_draws
 
 
 def intercept_launches(capability):
@@ -57,14 +60,14 @@ def call_everything(count, size, first):
         (fa.Resize(size), color, {"index": index}),
         (fa.Resize(size), grey.double(), {"dtype": torch.float32}),
     ]:
-        backends.execute(transform.plans(images), images, backend="triton", **options)
+        dispatch.execute(transform.plans(images), images, backend="triton", **options)
     for mixer, images in [(fa.ResizeMix(2), color.bfloat16()), (fa.Mixup(2), grey.byte())]:
-        backends.mix(mixer.plan(images), images, backend="triton")
+        dispatch.mix(mixer.plan(images), images, backend="triton")
     for mixer in (fa.CutMix(2), fa.RMix(2)):
         masks.in_triton(mixer.recipe(), seeds_for(first), index[:1], size)
     triton_draws.uniform(derive_seed(first), index, size[0])
     triton_draws.flat_dirichlet(derive_seed(first), index, size[0])
-    triton_boxes.boxes(derive_seed(first), index, torch.tensor([size]).double(), (0.1, 1.0), (0.5, 2.0))
+    boxes.boxes(derive_seed(first), index, torch.tensor([size]).double(), (0.1, 1.0), (0.5, 2.0))
     triton_draws.hashes(derive_seed(first), index)
 
 

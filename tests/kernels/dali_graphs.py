@@ -7,7 +7,7 @@ def gpu_operators(define, feed):
     """Serialise the graph, check it against DALI's registries, and name its operators on the GPU."""
     from nvidia.dali import ops
 
-    from fastaug.kernels.dali_graph import Graph
+    from fastaug.kernels.dali.graph import Graph
 
     pipeline = Graph(define, feed, 16, 1, torch.device("cuda")).pipeline
     assert pipeline.serialize()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 
-from fastaug.kernels import backends
+from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import moved
 
@@ -27,10 +27,10 @@ class Runner:
     def execute(self, plans, images, index=None, **options):
         plans = [moved(plan, self.device) for plan in plans]
         index = None if index is None else self.place(index)
-        return backends.execute(plans, self.place(images), index=index, backend=self.backend, **options).cpu()
+        return dispatch.execute(plans, self.place(images), index=index, backend=self.backend, **options).cpu()
 
     def mix(self, plan, images):
-        return backends.mix(moved(plan, self.device), self.place(images), backend=self.backend).cpu()
+        return dispatch.mix(moved(plan, self.device), self.place(images), backend=self.backend).cpu()
 
     def transform(self, transform, images, seed=0):
         """Call `transform` as users do, so that it draws on this device. `draws_for` gives the same draws."""

@@ -11,9 +11,12 @@ import pytest
 import torch
 
 import fastaug as fa
-from fastaug.kernels import backends, host_memory, numba_backend, parity, triton_draws
-from fastaug.kernels.numba_resize import resize_image
-from fastaug.kernels.threads import spares_cores, split, team
+from fastaug.kernels import dispatch, selfcheck
+from fastaug.kernels.numba import backend as numba_backend
+from fastaug.kernels.numba.resize import resize_image
+from fastaug.kernels.numba.runtime import host_memory
+from fastaug.kernels.numba.runtime.threads import spares_cores, split, team
+from fastaug.kernels.triton import draws as triton_draws
 from tests.kernels.reference import from_pillow, pillow_frame, to_pillow
 from tests.kernels.runners import draws_for
 from tests.kernels.samples import assert_close, noise
@@ -29,14 +32,14 @@ def set_threads():
 def test_the_usual_recipes_take_one_pass_and_two():
     images = noise(2, 3, 32, 32)
     rest = [fa.RandomHorizontalFlip(), fa.AugMix(), fa.Cutout(), fa.Normalize(0.5, 0.5)]
-    assert len(backends.fused(fa.Compose([fa.RandomCrop(32, 4), *rest]).plans(images))) == 1
-    assert len(backends.fused(fa.Compose([fa.Resize(24), fa.CenterCrop(16), *rest]).plans(images))) == 2
+    assert len(dispatch.fused(fa.Compose([fa.RandomCrop(32, 4), *rest]).plans(images))) == 1
+    assert len(dispatch.fused(fa.Compose([fa.Resize(24), fa.CenterCrop(16), *rest]).plans(images))) == 2
 
 
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
 def test_a_large_result_is_an_ordinary_tensor(layout):
     images = noise(1, 3, 224, 224).expand(56, -1, -1, -1).contiguous(memory_format=layout)
-    result = backends.execute([], images, dtype=torch.float32)
+    result = dispatch.execute([], images, dtype=torch.float32)
     assert result.stride() == images.stride() and result.data_ptr() % 64 == 0
     assert torch.equal(result.share_memory_(), images / 255)
 
@@ -61,8 +64,8 @@ def test_few_spare_blocks_are_kept():
 
 
 def test_defaults(device):
-    assert backends.default_backend(device) == {"cpu": "numba", "cuda": "triton"}[device.type]
-    assert backends.default_backend(torch.device("meta")) == "kornia"
+    assert dispatch.default_backend(device) == {"cpu": "numba", "cuda": "triton"}[device.type]
+    assert dispatch.default_backend(torch.device("meta")) == "kornia"
 
 
 @pytest.mark.parametrize(
@@ -71,22 +74,22 @@ def test_defaults(device):
 )
 def test_an_old_card_gets_triton_only_after_the_self_check(monkeypatch, capability, problem, chosen):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    monkeypatch.setattr(parity, "triton_failure", lambda device: None)
-    monkeypatch.setattr(parity, "disagreement", lambda backend, device: problem)
-    assert backends.default_backend.__wrapped__(torch.device("cuda", 0)) == chosen
+    monkeypatch.setattr(selfcheck, "triton_failure", lambda device: None)
+    monkeypatch.setattr(selfcheck, "disagreement", lambda backend, device: problem)
+    assert dispatch.default_backend.__wrapped__(torch.device("cuda", 0)) == chosen
 
 
 def test_a_card_on_which_triton_cannot_run_gets_kornia_and_a_warning(monkeypatch, caplog):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     monkeypatch.setattr(triton_draws, "uniform", Mock(side_effect=RuntimeError("Failed to find C compiler")))
-    assert backends.default_backend.__wrapped__(torch.device("cuda", 0)) == "kornia"
+    assert dispatch.default_backend.__wrapped__(torch.device("cuda", 0)) == "kornia"
     assert "the triton back end cannot run" in caplog.text
 
 
 def test_the_self_check_names_wrong_pixels_and_failures(monkeypatch):
     monkeypatch.setattr(numba_backend, "mix", lambda plan, images: images.clone())
-    assert "levels off on a mix" in parity.disagreement("numba", "cpu")
-    assert "ValueError: the numba backend runs on the CPU" in parity.disagreement("numba", "meta")
+    assert "levels off on a mix" in selfcheck.disagreement("numba", "cpu")
+    assert "ValueError: the numba backend runs on the CPU" in selfcheck.disagreement("numba", "meta")
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 1000])

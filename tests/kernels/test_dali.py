@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import fastaug as fa
-from fastaug.kernels import backends
+from fastaug.kernels import dispatch
 from fastaug.kernels.plan import Step
 from tests.kernels.dali_graphs import gpu_operators
 from tests.kernels.reference import each, levels, pillow_op, replay
@@ -125,15 +125,15 @@ def test_other_devices_are_refused():
 
 def test_without_dali_the_error_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia.dali", None)
-    monkeypatch.delitem(sys.modules, "fastaug.kernels.dali_backend", raising=False)
-    backends._load.cache_clear()
+    monkeypatch.delitem(sys.modules, "fastaug.kernels.dali.backend", raising=False)
+    dispatch._load.cache_clear()
     with pytest.raises(ImportError, match=r"pip install .nvidia-dali-cuda120"):
         fa.Op("invert", backend="dali")(noise(1, 3, 4, 4))
 
 
 @pytest.mark.parametrize(("channels", "dtype"), [(3, torch.uint8), (1, torch.float32)], ids=str)
 def test_gpu_graphs_use_only_operators_that_dali_has_there(channels, dtype):
-    from fastaug.kernels.dali_backend import define
+    from fastaug.kernels.dali.backend import define
 
     images = in_dtype(noise(2, channels, 12, 13), dtype)
     transform = fa.Compose([

@@ -2,8 +2,8 @@ import pytest
 import torch
 from scipy import stats
 
-from fastaug.kernels import triton_draws
 from fastaug.kernels.draws import Draws, derive_seed, sample_ids, uniform_in_torch
+from fastaug.kernels.triton import draws as triton_draws
 
 IDS = torch.tensor([0, 1, 2**32 + 5, 2**62 + 12345, -7])
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import fastaug as fa
-from fastaug.kernels import backends
+from fastaug.kernels import dispatch
 from fastaug.kernels.plan import MixPlan
 from tests.kernels.reference import mix_formula
 from tests.kernels.runners import draws_for
@@ -71,8 +71,8 @@ def test_threads_change_nothing(mixer, threads):
     plan = mixer(2).plan(images, draws_for(images))
     try:
         torch.set_num_threads(threads)
-        together = backends.mix(plan, images)
+        together = dispatch.mix(plan, images)
         torch.set_num_threads(1)
-        assert torch.equal(together, backends.mix(plan, images))
+        assert torch.equal(together, dispatch.mix(plan, images))
     finally:
         torch.set_num_threads(before)

@@ -8,7 +8,7 @@ import torch
 import torchvision.transforms.v2.functional as tv
 
 import fastaug as fa
-from fastaug.kernels import backends, parity
+from fastaug.kernels import dispatch, selfcheck
 from fastaug.kernels.plan import Border, Plan
 from tests.kernels.reference import levels, replay
 from tests.kernels.runners import Runner, draws_for
@@ -64,7 +64,7 @@ def test_gathering_and_converting_in_the_same_pass(runner, dtype, channels_last)
     data = data if channels_last else data.contiguous(memory_format=torch.channels_last)
     for plans in ([], every_stage(data[index])[:2], every_stage(data[index])):
         result = runner.execute(plans, data, index=index, dtype=dtype, channels_last=channels_last)
-        assert (result.dtype, backends.is_channels_last(result)) == (dtype, channels_last)
+        assert (result.dtype, dispatch.is_channels_last(result)) == (dtype, channels_last)
         assert_close(result, replay(plans, data[index]))
 
 
@@ -178,4 +178,4 @@ def test_any_sequence_of_transforms_equals_its_replay(runner, seed):
 
 
 def test_the_self_check_passes(runner):
-    assert parity.disagreement(runner.backend, runner.device) is None
+    assert selfcheck.disagreement(runner.backend, runner.device) is None

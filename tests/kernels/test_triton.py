@@ -10,9 +10,11 @@ import pytest
 import torch
 
 import fastaug as fa
-from bench import launches
-from fastaug.kernels import backends, triton_boxes, triton_draws
+from bench.wide import launches
+from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws, derive_seed
+from fastaug.kernels.triton import boxes as triton_boxes
+from fastaug.kernels.triton import draws as triton_draws
 from tests.kernels.runners import Runner
 from tests.kernels.samples import noise
 
@@ -110,7 +112,7 @@ def test_images_past_four_gigabytes_are_reached():
     data[-1:] = noise(1, 3, 224, 224)
     index = torch.tensor([len(data) - 1], device="cuda")
     for transform in (fa.Op("equalize"), fa.Op("flip"), fa.Resize(64)):
-        result = backends.execute(transform.plans(data[:1]), data, index=index, backend="triton")
+        result = dispatch.execute(transform.plans(data[:1]), data, index=index, backend="triton")
         assert torch.equal(result, transform(data[-1:].clone()))
 
 

@@ -9,7 +9,7 @@ from tests.pipelines.samples import write_numbered
 @pytest.fixture(autouse=True)
 def _small_groups(monkeypatch):
     """Or each of these tiny epochs would be made in one piece. Up to four 12x12 images are still grouped."""
-    monkeypatch.setattr("fastaug.pipelines.grouping._PIXELS_PER_GROUP", 16 * 12 * 12)
+    monkeypatch.setattr("fastaug.pipelines.engines.small_batches._PIXELS_PER_GROUP", 16 * 12 * 12)
 
 
 @pytest.fixture(params=["resident", "stream", "dali", "ffcv"])

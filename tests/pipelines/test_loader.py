@@ -17,8 +17,8 @@ import torch
 from torchvision import transforms
 
 import fastaug as fa
-from fastaug.pipelines import choosing
-from fastaug.pipelines.progress import progress
+from fastaug.common.progress import tracked
+from fastaug.pipelines.engines import select
 from tests.pipelines import processes
 from tests.pipelines.samples import assert_same, augmentation, encoded, everything, order, picture, write
 
@@ -127,8 +127,8 @@ def test_auto_keeps_what_fits_in_a_quarter_of_free_memory_and_logs_it(
 def test_auto_decodes_large_data_with_dali_on_a_gpu(make, monkeypatch, installed, expected):
     job = replace(make().job, device=torch.device("cuda", 0))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (1000, 1000))
-    monkeypatch.setattr(choosing, "is_installed", lambda name: installed)
-    assert choosing.pick(job)[0] == expected
+    monkeypatch.setattr(select, "is_installed", lambda name: installed)
+    assert select.pick(job)[0] == expected
 
 
 def test_resident_refuses_data_that_cannot_fit(make, monkeypatch):
@@ -170,5 +170,5 @@ def test_streaming_memory_is_flat_when_the_data_grows_tenfold(tmp_path):
 def test_a_progress_bar_shows_brackets_as_they_are(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    assert list(progress(range(3), "Loading a[/b]")) == [0, 1, 2]
+    assert list(tracked(range(3), "Loading a[/b]")) == [0, 1, 2]
     assert "a[/b]" in capsys.readouterr().err

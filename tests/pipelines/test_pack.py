@@ -90,7 +90,7 @@ def test_ffcvs_own_loader_and_decoder_read_it(extra, tmp_path, os_cache):
     from ffcv.fields.decoders import CenterCropRGBImageDecoder
     from ffcv.loader import Loader
 
-    from fastaug.pipelines.ffcv_pipeline import keeping_threads
+    from fastaug.pipelines.engines.ffcv import keeping_threads
 
     images = [np.full((side, side, 3), 40 * n, np.uint8) for n, side in enumerate([1000] * 4 + [1700, 80])]
     for image in images:

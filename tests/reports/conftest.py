@@ -1,8 +1,8 @@
 import pytest
 
-from fastaug.reports import markdown
-from fastaug.reports.entries import read_entries
-from fastaug.reports.overview import compose
+from fastaug.reports.build import compose
+from fastaug.reports.formats import markdown
+from fastaug.reports.runs import read_entries
 from tests.reports import parsers
 
 

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from functools import cache
 
-from fastaug.evaluation.generated import GeneratedSet
+from fastaug.evaluation.measures.corruptions_generated import GeneratedSet
 from fastaug.evaluation.results import (
     CORRUPTIONS,
     Corruptions,
@@ -14,9 +14,9 @@ from fastaug.evaluation.results import (
     Transfer,
     file_content,
 )
-from fastaug.training.config import TrainConfig
-from fastaug.training.resolving import identity, resolve
-from fastaug.training.runs import FORMAT_VERSION, Run
+from fastaug.runs.folder import FORMAT_VERSION, Run
+from fastaug.training.options import TrainConfig
+from fastaug.training.spec import identity, resolve
 
 DATA = "/home/someone/private/cifar10-jpeg"
 ATTACKS = ["fgsm", "pgd10", "pgd20", "cw20", "strong"]

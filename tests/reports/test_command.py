@@ -8,7 +8,7 @@ import pytest
 from fastaug.cli.main import main
 from fastaug.evaluation import evaluate_runs
 from fastaug.reports import write_report
-from fastaug.training.config import TrainConfig
+from fastaug.training.options import TrainConfig
 from fastaug.training.trainer import train
 from tests.reports import parsers
 from tests.reports.folders import evaluation, make_run

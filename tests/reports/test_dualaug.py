@@ -8,8 +8,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from fastaug.reports import plots, write_report
-from fastaug.reports.entries import Scores
-from fastaug.training.runs import Run
+from fastaug.reports.runs import Scores
+from fastaug.runs.folder import Run
 from tests.reports import parsers
 from tests.reports.folders import evaluation, make_run
 

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import binomtest
 
 from fastaug.evaluation.results import CORRUPTIONS, Score, file_content
-from fastaug.training.runs import Run
+from fastaug.runs.folder import Run
 from tests.reports.folders import ATTACKS, corruptions, evaluation, make_run
 
 DASH = "\N{EN DASH}"

@@ -11,11 +11,11 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import fastaug as fa
-from fastaug.training.distributed import process_group
+from fastaug.common.ranks import process_group
+from fastaug.training.registry import METHODS
 from fastaug.training.step import TrainStep
-from fastaug.training.tasks import METHODS
+from tests.methods.test_methods import ready
 from tests.training.models import batch, seeded, with_bn
-from tests.training.test_methods import ready
 from tests.training.test_trainer import run_train
 
 BN_FREE = ["--model", "tests.training.models:without_bn", "--method", "trades", "--precision", "fp32"]

@@ -9,7 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from fastaug.training.tasks import METHODS
+from fastaug.training.registry import METHODS
 from tests.training.ranks import BN_FREE
 from tests.training.test_trainer import ROOT, TINY, assert_same_run, metrics_of, run_train
 

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 import fastaug as fa
+from fastaug.common.precision import default_precision
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.training.graphs import WARM_UP_CALLS
-from fastaug.training.parity import graph_disagreement
-from fastaug.training.precision import default_precision
+from fastaug.training.cuda_graphs import WARM_UP_CALLS
+from fastaug.training.registry import METHODS
+from fastaug.training.selfcheck import graph_disagreement
 from fastaug.training.step import TrainStep
-from fastaug.training.tasks import METHODS
+from tests.methods.test_methods import ready
 from tests.training.models import batch, seeded, with_bn
-from tests.training.test_methods import ready
 
 
 def take_steps(step, device, count=3):

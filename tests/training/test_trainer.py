@@ -16,11 +16,11 @@ from safetensors.torch import load_file
 
 import fastaug as fa
 from fastaug.cli.main import main
-from fastaug.training import synthetic
-from fastaug.training.config import TrainConfig
+from fastaug.pipelines.sources import synthetic
+from fastaug.runs.folder import Run
+from fastaug.training.options import TrainConfig
 from fastaug.training.recipes import RECIPES
-from fastaug.training.resolving import resolve
-from fastaug.training.runs import Run
+from fastaug.training.spec import resolve
 from fastaug.training.trainer import train
 
 ROOT = Path(__file__).parents[2]

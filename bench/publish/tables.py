@@ -1,0 +1,128 @@
+"""The tables of the two benchmark pages, made from bench/results."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parents[2]
+RESULTS = ROOT / "bench" / "results"
+MARK = "<!-- python -m bench writes all below this line. -->"
+HEADLINE = {
+    "augment": "AugMix",
+    "policies": "Policies",
+    "mixers": "Mixers",
+    "step": "Training steps",
+    "loading": "Loading",
+    "dali": "The dali pipeline",
+    "ffcv": "Beside FFCV",
+    "scaling": "Several ranks",
+}
+WIDE = {
+    "transforms": "Every transform",
+    "mixers_matrix": "Every mixer",
+    "launches": "Launches and bytes on the CUDA path",
+    "loader": "Every pipeline",
+    "startup": "Start-up",
+    "memory": "Memory while loading",
+    "methods": "Every method's step",
+    "contributions": "What each measure adds",
+    "attacks": "The evaluation's attacks",
+    "commands": "Training from the command line",
+}
+PAGES = {ROOT / "docs" / "benchmarks.md": HEADLINE, ROOT / "docs" / "benchmarks-wide.md": WIDE}
+_WANTED_CARDS = ("V100", "H100")
+Record = dict[str, Any]  # a `Row` or `Figures`, as the JSON holds it
+
+
+def figure(value: float | str) -> str:
+    if isinstance(value, str):
+        return value
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def fastest_peer(row: Record) -> str:
+    return max(row["peers"], key=lambda name: row["peers"][name]["images_per_s"])
+
+
+def _speed(speed: dict[str, float]) -> str:
+    spread = (speed["fastest"] - speed["slowest"]) / 2 / speed["images_per_s"]
+    return f"{figure(speed['images_per_s'])} ±{spread:.0%}"
+
+
+def _misses(row: Record) -> bool:
+    return row["target"] is not None and row["ratio"] < row["target"]
+
+
+def _cells(row: Record) -> dict[str, str]:
+    facts = {heading: figure(value) for heading, value in row["facts"].items()}
+    if "ratio" not in row:
+        return facts
+    target = {} if row["target"] is None else {"Target": f"{row['target']:.2g}" + ", missed" * _misses(row)}
+    return {
+        "fastaug, images/s": _speed(row["ours"]),
+        "Fastest peer": fastest_peer(row),
+        "Its images/s": _speed(row["peers"][fastest_peer(row)]),
+        "Ratio": f"**{figure(row['ratio'])}**",
+        **target,
+        **facts,
+    }
+
+
+def _table(lines: dict[str, dict[str, str]]) -> Iterator[str]:
+    headings = [*{heading: None for cells in lines.values() for heading in cells}]
+    yield f"\n| | {' | '.join(headings)} |\n|---|{'--:|' * len(headings)}"
+    for name, cells in lines.items():
+        yield f"| {' | '.join([name, *(cells.get(heading, '') for heading in headings)])} |"
+
+
+def _suite(title: str, suite: Record) -> Iterator[str]:
+    """Rows with a peer come first, and then each grid and each table of figures under its own title."""
+    tables: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict), {"": {}})
+    for row in suite["rows"]:
+        if row.get("cell"):
+            table, line, column = row["cell"]
+            ratio = figure(row["ratio"])
+            tables[table][line][column] = f"**{ratio}**" if _misses(row) else ratio
+        else:
+            tables[row.get("table", "")][row["name"]] = _cells(row)
+    yield f"\n### {title}"
+    if cells := [row for row in suite["rows"] if row.get("cell") and row["target"] is not None]:
+        yield f"\n{sum(map(_misses, cells))} of {len(cells):,} cells miss their target, and are in bold."
+    for name, lines in tables.items():
+        yield from [f"\n#### {name}"] * bool(name)
+        yield from _table(lines) if lines else ()
+    if "error" in suite:
+        yield f"\nThis suite then failed with {suite['error']}."
+
+
+def _machine(results: Record, titles: dict[str, str]) -> Iterator[str]:
+    suites = {name: results["suites"][name] for name in titles if name in results["suites"]}
+    versions = {" ".join(pair): None for suite in suites.values() for pair in suite["versions"].items()}
+    yield f"\n## {results['hardware']}\n"
+    yield f"Measured on {max(suite['date'] for suite in suites.values())} with {', '.join(versions)}."
+    if "gpu_tests" in results:
+        yield f"\nGPU tests: {results['gpu_tests']['summary']}."
+    for name, suite in suites.items():
+        yield from _suite(titles[name], suite)
+
+
+def machines(suites: Iterable[str]) -> Sequence[Record]:
+    """Those that have run any of these."""
+    files = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
+    return [results for results in files if results.get("suites", {}).keys() & suites]
+
+
+def render(page: Path) -> str:
+    measured = machines(PAGES[page])
+    lines = [line for results in measured for line in _machine(results, PAGES[page])]
+    for card in _WANTED_CARDS:
+        if not any(card in results["hardware"] for results in measured):
+            lines.append(f"\n## NVIDIA {card}\n\nNot measured.")
+    return "\n".join([page.read_text().partition(MARK)[0] + MARK, *lines]) + "\n"
+
+
+def update() -> None:
+    for page in PAGES:
+        page.write_text(render(page))

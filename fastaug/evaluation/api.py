@@ -1,0 +1,83 @@
+"""`evaluate`: any model, on any data."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from fastaug.common.ranks import own_share
+from fastaug.evaluation.network import borrowed, device_of, true_fp32, weights_digest
+from fastaug.evaluation.results import Evaluation, Setting
+from fastaug.evaluation.samples import Samples, open_held_out
+from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Subject
+from fastaug.evaluation.worst_case import Findings
+from fastaug.pipelines import Loader
+from fastaug.pipelines.presets import evaluation_loader
+
+BATCH_SIZE = 128
+
+
+def _loader(data: Any, classes: Sequence[str] | None, **options: Any) -> tuple[Loader, str]:
+    """And which split it reads."""
+    if isinstance(data, Loader):
+        if given := [name for name, value in {"classes": classes, **options}.items() if value is not None]:
+            raise ValueError(f"a Loader has its own {' and '.join(given)}, so set that there")
+        return data, "all"
+    if isinstance(data, DataLoader):
+        raise TypeError(
+            "pass the DataLoader's .dataset, so that each image can be told apart from the others"
+        )
+    source, held_out = open_held_out(data, classes)
+    return evaluation_loader(source, **options, **own_share()), "test" if held_out else "all"
+
+
+def evaluate(
+    model: nn.Module,
+    data: Any,
+    *,
+    measures: Collection[str] = DEFAULT_MEASURES,
+    eps: float = 0.031,
+    limit: int | None = None,
+    corruptions: str | os.PathLike[str] | None = None,
+    corruption_limit: int | None = None,
+    transfer_from: Mapping[str, nn.Module] | None = None,
+    seed: int = 0,
+    size: int | None = None,
+    classes: Sequence[str] | None = None,
+    batch_size: int | None = None,
+    device: torch.device | str | None = None,
+) -> Evaluation:
+    """Measure a model that maps pixels in [0, 1] to logits. It runs in fp32, and is left as it was.
+
+    `data` is a `Loader` or any source of one; its held-out split is used, if it has one. `corruptions` is the
+    folder of a published set, or "generated". In a process group every rank must make the same call.
+    """
+    request = Request(measures, eps, seed, corruptions, corruption_limit)
+    home = device_of(model)
+    if not isinstance(transfer_from, Mapping | None):
+        raise TypeError(f"transfer_from must map names to models, not be a {type(transfer_from).__name__}")
+    if not isinstance(data, Loader):
+        batch_size, device = (
+            BATCH_SIZE if batch_size is None else batch_size,
+            home if device is None else device,
+        )
+    loader, split = _loader(data, classes, size=size, limit=limit, batch_size=batch_size, device=device)
+    with true_fp32(loader.device), ExitStack() as loans:
+        samples = Samples(loader)
+
+        def subject(name: str, module: nn.Module) -> Subject:
+            network = loans.enter_context(borrowed(module, loader.device))
+            weights = weights_digest(network)
+            setting = Setting(
+                weights, samples.digest, len(samples), float(eps), seed, loader.source.name, split
+            )
+            return Subject(name, network, Findings(setting))
+
+        own = subject("the model", model)
+        attackers = [subject(str(name), other) for name, other in (transfer_from or {}).items()]
+        Examination(samples, [own], request).run(attackers, request.corruption_set(samples, size, limit))
+    return own.findings.evaluation()

@@ -1,0 +1,114 @@
+"""`evaluate_runs`: run folders, each with its eval.json."""
+
+import logging
+import os
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+from filelock import FileLock
+
+from fastaug.common.ranks import from_all_ranks, is_main, own_share
+from fastaug.evaluation.api import BATCH_SIZE
+from fastaug.evaluation.network import borrowed, true_fp32, weights_digest
+from fastaug.evaluation.results import Evaluation, Setting, file_content, read_evaluations
+from fastaug.evaluation.samples import Samples, open_held_out
+from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Subject
+from fastaug.evaluation.worst_case import Findings
+from fastaug.pipelines.presets import evaluation_loader, stored_name
+from fastaug.runs.folder import Run, load_model
+
+logger = logging.getLogger("fastaug")
+
+
+def run_name(folder: str | os.PathLike[str]) -> str:
+    return os.path.basename(os.path.abspath(Run(folder).folder))
+
+
+def _shared(name: str, settings: Mapping[Run, Mapping[str, Any]], advice: str = "evaluate them apart") -> Any:
+    """Runs that are evaluated together see the same images under the same attack."""
+    first, *others = settings
+    for other in others:
+        if settings[other][name] != settings[first][name]:
+            raise ValueError(f"{first.folder} and {other.folder} differ in {name}; {advice}")
+    return settings[first][name]
+
+
+def _save(run: Run, findings: Findings) -> None:
+    """Put the findings on top. All that the file holds stays, even if another process has just added it."""
+    if is_main():
+        with FileLock(run.folder / ".eval.lock"):
+            stored, merged = read_evaluations(run.evaluation), deepcopy(findings)
+            merged.recall(stored)
+            others = [each for each in stored if each.setting != findings.setting]
+            run.save_evaluation(file_content([merged.evaluation(), *others]))
+
+
+def check_corruptions(corruptions: str | os.PathLike[str], data: str | None, size: int | None = None) -> None:
+    """Raise now what evaluating a run on `data` would raise of these corruptions. All ranks call it."""
+    source, _ = open_held_out(data, None)
+    loader = evaluation_loader(source, size=size, limit=1, device="cpu", pipeline="stream", **own_share())
+    Request((), 0, 0, corruptions, None).corruption_set(Samples(loader), size, None)
+
+
+def evaluate_runs(
+    folders: Sequence[str | os.PathLike[str]],
+    data: str | os.PathLike[str] | None = None,
+    *,
+    measures: Collection[str] = DEFAULT_MEASURES,
+    eps: float | None = None,
+    limit: int | None = None,
+    corruptions: str | os.PathLike[str] | None = None,
+    corruption_limit: int | None = None,
+    seed: int = 0,
+    fresh: bool = False,
+    model: str | None = None,
+    batch_size: int = BATCH_SIZE,
+    device: torch.device | str | None = None,
+    pipeline: str = "auto",
+) -> list[Evaluation]:
+    """Measure each run, and each one's attack on the others. `data` and `eps` are by default the runs' own.
+
+    Each eval.json is brought up to date after every measure. What it already holds for the same weights,
+    images, eps and seed is not measured again, unless `fresh` is set.
+    """
+    if isinstance(folders, str | os.PathLike) or not folders:
+        raise ValueError("give a list of one or more run folders")
+    runs = [Run(folder) for folder in folders]
+    if len({run.folder.resolve() for run in runs}) < len(runs):
+        raise ValueError("a run folder is given twice")
+    settings = {run: run.settings() for run in runs}
+    classes, size, _ = (_shared(name, settings) for name in ("classes", "size", "channels"))
+    eps = _shared("eps", settings, "choose one with --eps") if eps is None else eps
+    request = Request(measures, eps, seed, corruptions, corruption_limit)
+    data = _shared("data", settings, "choose with --data") if data is None else stored_name(os.fspath(data))
+    models = [load_model(run.folder, model) for run in runs]
+    # One rank's view of the files, so that all skip the same work.
+    stored = from_all_ranks([read_evaluations(run.evaluation) for run in runs])[0]
+
+    source, held_out = open_held_out(data, classes)
+    trained_on = [each["data"] for each in settings.values()]
+    split = "test" if held_out else "train" if data in trained_on else "all"
+    loader = evaluation_loader(
+        source, size=size, batch_size=batch_size, limit=limit, device=device, pipeline=pipeline, **own_share()
+    )
+    with true_fp32(loader.device), ExitStack() as loans:
+        samples, subjects = Samples(loader), []
+        for run, module, earlier in zip(runs, models, stored, strict=True):
+            network = loans.enter_context(borrowed(module.to(loader.device), loader.device))
+            setting = Setting(
+                weights_digest(network), samples.digest, len(samples), float(eps), seed, data, split
+            )
+            findings = Findings(setting)
+            findings.recall([] if fresh else earlier)
+            if earlier and earlier[0].setting != setting:
+                logger.info('%s keeps the figures of other settings under "earlier"', run.evaluation)
+            subjects.append(Subject(run_name(run.folder), network, findings, partial(_save, run, findings)))
+        Examination(samples, subjects, request).run(subjects, request.corruption_set(samples, size, limit))
+    for subject in subjects:
+        subject.save()  # to bring its figures to the top even if they were all known
+    from_all_ranks(None)  # no rank returns before the files are written
+    return [subject.findings.evaluation() for subject in subjects]

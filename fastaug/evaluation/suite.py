@@ -1,0 +1,210 @@
+"""Taking the measures, for several models at once, and only those that are not yet known."""
+
+import logging
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastaug.common import checks
+from fastaug.common.progress import counting
+from fastaug.evaluation.measures import adversarial, occlusion
+from fastaug.evaluation.measures.corruptions_generated import GeneratedSet
+from fastaug.evaluation.measures.corruptions_published import PublishedSet
+from fastaug.evaluation.network import Network, pass_table
+from fastaug.evaluation.results import TITLES, Corruptions, Score
+from fastaug.evaluation.samples import Chunk, Samples
+from fastaug.evaluation.worst_case import OCCLUSIONS, STRONG, UNBOUNDED, Findings, same_set, transfer_test
+
+DEFAULT_MEASURES = ("clean", *adversarial.PAPER_ATTACKS, "transfer", "occlusion", "worst_case")
+MEASURES = (*DEFAULT_MEASURES, "autoattack")
+GENERATED = "generated"
+logger = logging.getLogger("fastaug")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to measure. The clean accuracy always is."""
+
+    measures: Collection[str]
+    eps: float
+    seed: int
+    corruptions: str | os.PathLike[str] | None
+    corruption_limit: int | None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.measures, str):
+            raise TypeError(f"measures must be a list of names, such as [{self.measures!r}]")
+        for name in self.measures:
+            checks.choice("measure", name, MEASURES)
+        checks.pixel_distance("eps", self.eps)
+        checks.integer("seed", self.seed, low=-(2**63))
+        if self.corruption_limit is not None:
+            checks.integer("corruption_limit", self.corruption_limit)
+            if self.corruptions is None:
+                raise ValueError(f'corruption_limit needs corruptions: a folder or "{GENERATED}"')
+
+    def corruption_set(
+        self, samples: Samples, size: int | None, limit: int | None
+    ) -> GeneratedSet | PublishedSet | None:
+        if self.corruptions is None:
+            return None
+        if self.corruptions == GENERATED:
+            return GeneratedSet(samples, self.corruption_limit, self.seed)
+        return PublishedSet(self.corruptions, samples.loader, size, self.corruption_limit or limit)
+
+
+@dataclass
+class Subject:
+    name: str
+    network: Network
+    findings: Findings
+    save: Callable[[], None] = field(default=lambda: None)  # called whenever more is known
+
+    def lacks(self, test: str) -> bool:
+        return test not in self.findings.outcomes
+
+    def record(self, test: str, passed: np.ndarray) -> None:
+        self.findings.outcomes[test] = passed
+        self.save()
+
+
+class Examination:
+    """All ranks go through the same steps, since they all hold the same findings."""
+
+    def __init__(self, samples: Samples, subjects: Sequence[Subject], request: Request) -> None:
+        self._samples, self._subjects, self._request = samples, subjects, request
+
+    def run(self, attackers: Sequence[Subject], corruptions: GeneratedSet | PublishedSet | None) -> None:
+        """`attackers` are the models whose adversarial examples are tried on the other subjects."""
+        wanted, subjects = self._request.measures, self._subjects
+        attackers = attackers if "transfer" in wanted else []
+        classes = {id(each): self._outputs(each) for each in (*subjects, *attackers)}
+        if "autoattack" in wanted:
+            adversarial.check_autoattack(min(classes.values()))
+        self._test("Clean", [(each, "clean") for each in subjects], lambda batch: batch.images)
+        for attacker in attackers:
+            self._transfer(attacker)
+        for subject in subjects:
+            for name in adversarial.PAPER_ATTACKS:
+                if name in wanted:
+                    self._attack(name, subject, [(subject, name)])
+        if "occlusion" in wanted:
+            self._occlude()
+        if corruptions is not None:
+            self._corrupt(corruptions)
+        for subject in subjects:
+            if "worst_case" in wanted:
+                self._press_on(subject, classes[id(subject)])
+            if "autoattack" in wanted:
+                self._autoattack(subject, classes[id(subject)])
+
+    def _outputs(self, subject: Subject) -> int:
+        loader = self._samples.loader
+        count = subject.network(torch.zeros(2, *loader.image_shape, device=loader.device)).shape[1]
+        if count < 2 or count <= self._samples.labels.max():
+            needed = max(self._samples.labels.max() + 1, 2)
+            raise ValueError(
+                f"{subject.name} must give a logit for each of {needed} classes, but gives {count}"
+            )
+        return count
+
+    def _test(
+        self, title: str, tests: Sequence[tuple[Subject, str]], view: Callable[[Chunk], Tensor], top: int = 1
+    ) -> None:
+        """Show one view of each image to all the subjects that have yet to take their test."""
+        if open_tests := [(subject, test) for subject, test in tests if subject.lacks(test)]:
+            networks = [subject.network for subject, _ in open_tests]
+            table = self._samples.collect(
+                title, lambda batch: pass_table(networks, view(batch), batch.labels, top)
+            )
+            for (subject, test), passed in zip(open_tests, table.T, strict=True):
+                subject.record(test, passed)
+
+    def _attack(self, name: str, attacker: Subject, tests: Sequence[tuple[Subject, str]]) -> None:
+        request = self._request
+        view = partial(adversarial.paper_examples, name, attacker.network, eps=request.eps, seed=request.seed)
+        self._test(f"{TITLES[name]} on {attacker.name}", tests, view)
+
+    def _transfer(self, attacker: Subject) -> None:
+        """The same examples give the attacker's own white-box figure."""
+        name, weights, tests = adversarial.TRANSFER_ATTACK, attacker.findings.setting.weights, []
+        for subject in self._subjects:
+            if subject is not attacker:
+                subject.findings.attackers[weights] = attacker.name
+                tests.append((subject, transfer_test(weights)))
+            elif name in self._request.measures:
+                tests.append((subject, name))
+        self._attack(name, attacker, tests)
+
+    def _occlude(self) -> None:
+        (untargeted, targeted), subjects, seed = OCCLUSIONS, self._subjects, self._request.seed
+        self._test(
+            TITLES[untargeted],
+            [(each, untargeted) for each in subjects],
+            partial(occlusion.blanked, seed=seed),
+        )
+        if np.ptp(self._samples.labels) == 0:
+            logger.warning("Targeted occlusion is left out: it needs images of two classes")
+        elif any(each.lacks(targeted) for each in subjects):
+            view = partial(occlusion.covered, donors=occlusion.choose_donors(self._samples), seed=seed)
+            self._test(TITLES[targeted], [(each, targeted) for each in subjects], view, top=2)
+
+    def _corrupt(self, wanted: GeneratedSet | PublishedSet) -> None:
+        identity = wanted.path, wanted.images, wanted.types
+        if subjects := [
+            each for each in self._subjects if identity not in map(same_set, each.findings.corruptions)
+        ]:
+            rows = {}
+            with counting(f"Corruptions ({wanted.source})", len(wanted.types)) as advance:
+                for name in wanted.types:
+                    rows[name] = wanted.accuracies(name, [each.network for each in subjects])
+                    advance()
+            for column, subject in enumerate(subjects):
+                scores = {name: Score.of(row[column], wanted.images) for name, row in rows.items()}
+                subject.findings.corruptions.append(Corruptions(wanted.source, wanted.path, scores))
+        for subject in self._subjects:
+            subject.findings.corruptions.sort(key=lambda each: same_set(each) != identity)
+            subject.save()
+
+    def _narrowed(self, title: str, standing: np.ndarray, test: Callable[[Chunk], Tensor]) -> np.ndarray:
+        """Those of the standing images that also pass `test`."""
+        passed = standing.copy()
+        if standing.any():
+            passed[standing] = self._samples.collect(title, test, standing)
+        return passed
+
+    def _press_on(self, subject: Subject, classes: int) -> None:
+        request, findings = self._request, subject.findings
+        if subject.lacks(STRONG):
+            standing, restarts = findings.standing(), adversarial.restarts(classes)
+            for restart in restarts:
+                test = partial(
+                    adversarial.survives_restart,
+                    subject.network,
+                    eps=request.eps,
+                    seed=request.seed,
+                    restart=restart,
+                )
+                title = f"Strong attack {restart + 1} of {len(restarts)} on {subject.name}"
+                standing = self._narrowed(title, standing, test)
+            subject.record(STRONG, standing)
+        if subject.lacks(UNBOUNDED):
+            test = partial(adversarial.survives_unbounded, subject.network)
+            subject.record(
+                UNBOUNDED, self._narrowed(f"Unbounded attack on {subject.name}", findings.standing(), test)
+            )
+
+    def _autoattack(self, subject: Subject, classes: int) -> None:
+        """On all that is right when clean, so that the figure compares with published ones."""
+        if subject.lacks("autoattack"):
+            right, request = subject.findings.outcomes["clean"], self._request
+            passed, title = right.copy(), f"AutoAttack on {subject.name}"
+            passed[right] = adversarial.survives_autoattack(
+                title, subject.network, self._samples, right, classes, request.eps, request.seed
+            )
+            subject.record("autoattack", passed)

@@ -1,0 +1,114 @@
+"""From which images passed which test, to scores, the worst case and the signs of gradient masking."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fastaug.evaluation.measures.adversarial import PAPER_ATTACKS, TRANSFER_ATTACK
+from fastaug.evaluation.results import TITLES, Corruptions, Evaluation, Score, Setting, Transfer
+
+STRONG, UNBOUNDED = "strong", "unbounded"
+OCCLUSIONS = ("occlusion_untargeted", "occlusion_targeted")
+_ATTACKS = (*PAPER_ATTACKS, STRONG, "autoattack")
+# Soundly trained models lose about 8 points from FGSM to PGD-20, and under 5 more to AutoAttack.
+_FGSM_GAP, _WORST_CASE_GAP = 0.2, 0.1
+_UNBOUNDED_SHARE = 0.01
+_STANDARD_ERRORS = 2
+
+
+def transfer_test(weights: str) -> str:
+    return f"transfer:{weights}"
+
+
+def same_set(corruptions: Corruptions) -> tuple[str | None, int, tuple[str, ...]]:
+    """What two results have in common if one may stand for the other."""
+    return corruptions.path, next(iter(corruptions.types.values())).samples, tuple(corruptions.types)
+
+
+def _score(*tests: np.ndarray) -> Score:
+    return Score.of(float(np.mean(tests)), len(tests[0]))
+
+
+def _gap(higher: np.ndarray, lower: np.ndarray) -> float:
+    """How far one accuracy is above another on the same images, or 0 if chance could explain it (McNemar)."""
+    ahead = int(higher.sum()) - int(lower.sum())
+    return ahead / len(higher) if ahead > _STANDARD_ERRORS * math.sqrt((higher != lower).sum()) else 0.0
+
+
+def _points(gap: float) -> str:
+    return f"{100 * gap:.1f} points"
+
+
+@dataclass
+class Findings:
+    """What is known so far of one model under one setting."""
+
+    setting: Setting
+    outcomes: dict[str, np.ndarray] = field(default_factory=dict)
+    corruptions: list[Corruptions] = field(default_factory=list)
+    attackers: dict[str, str] = field(default_factory=dict)  # their names, by their weights
+
+    def recall(self, stored: Iterable[Evaluation]) -> None:
+        """Add what was found before under the same setting, where nothing newer is known."""
+        for earlier in stored:
+            if earlier.setting == self.setting:
+                self.outcomes = earlier.outcomes | self.outcomes
+                self.attackers = {each.weights: each.source for each in earlier.transfer} | self.attackers
+                known = list(map(same_set, self.corruptions))
+                self.corruptions += [each for each in earlier.corruptions if same_set(each) not in known]
+
+    def _transfers(self) -> list[Transfer]:
+        return [
+            Transfer(name, weights, _score(self.outcomes[transfer_test(weights)]))
+            for weights, name in self.attackers.items()
+            if transfer_test(weights) in self.outcomes
+        ]
+
+    def standing(self) -> np.ndarray:
+        """The images that are right when clean and under every attack so far."""
+        tests = ("clean", *_ATTACKS, *map(transfer_test, self.attackers))
+        return np.all([self.outcomes[test] for test in tests if test in self.outcomes], axis=0)
+
+    def _masking(self, has_worst_case: bool) -> Iterator[tuple[str, str]]:
+        passed = self.outcomes
+        if "fgsm" in passed and "pgd20" in passed:
+            if gap := _gap(passed["pgd20"], passed["fgsm"]):
+                yield "one_step_stronger", f"FGSM is {_points(gap)} stronger than PGD-20"
+            if (gap := _gap(passed["fgsm"], passed["pgd20"])) > _FGSM_GAP:
+                yield "one_step_much_weaker", f"FGSM is {_points(gap)} weaker than PGD-20"
+        if TRANSFER_ATTACK in passed and (transfers := self._transfers()):
+            best = min(transfers, key=lambda each: each.score.accuracy)
+            if gap := _gap(passed[TRANSFER_ATTACK], passed[transfer_test(best.weights)]):
+                yield (
+                    "transfer_stronger",
+                    f"PGD-10 made for {best.source} is {_points(gap)} stronger than its own",
+                )
+        if (
+            has_worst_case
+            and "pgd20" in passed
+            and (gap := _gap(passed["pgd20"], self.standing())) > _WORST_CASE_GAP
+        ):
+            yield "worst_case_much_lower", f"the worst case is {_points(gap)} below PGD-20"
+        if UNBOUNDED in passed and (share := passed[UNBOUNDED].mean()) > _UNBOUNDED_SHARE:
+            yield "unbounded_attack_fails", f"{share:.1%} of the images survive an attack with no bound"
+
+    def evaluation(self) -> Evaluation:
+        passed, transfers = self.outcomes, self._transfers()
+        scores = {name: _score(passed[name]) for name in TITLES if name in passed}
+        if all(name in passed for name in OCCLUSIONS):
+            scores["occlusion"] = _score(*(passed[name] for name in OCCLUSIONS))
+        attacks = []
+        if STRONG in passed or "autoattack" in passed:
+            scores["worst_case"] = _score(self.standing())
+            attacks = [name for name in _ATTACKS if name in passed] + ["transfer"] * bool(transfers)
+        return Evaluation(
+            self.setting,
+            {name: scores[name] for name in TITLES if name in scores},
+            list(self.corruptions),
+            transfers,
+            attacks,
+            dict(self._masking(bool(attacks))),
+            dict(passed),
+        )

@@ -1,0 +1,1 @@
+"""The built-in models, users' own, and running either in eval mode."""

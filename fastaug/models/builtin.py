@@ -1,0 +1,118 @@
+"""Classifiers that take pixels in [0, 1]."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from fastaug.common import checks
+from fastaug.common.precision import autocast
+
+MODEL_NAMES = "wrn-D-K (such as wrn-34-10), preact-resnet18, resnet18, resnet18-cifar, resnet50"
+_TORCHVISION_MODELS = ("resnet18", "resnet18-cifar", "resnet50")
+_MAX_WRN_SIZE = 60_000  # blocks per stage times widening squared
+
+
+class Classifier(nn.Module):
+    """Normalisation, `features`, a global average and a linear head."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, features: nn.Module, width: int, num_classes: int, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.full((channels, 1, 1), 0.5))
+        self.register_buffer("std", torch.full((channels, 1, 1), 0.25))
+        self.features = features
+        self.head = nn.Linear(width, num_classes)
+        nn.init.zeros_(self.head.bias)
+
+    def embed(self, images: Tensor) -> Tensor:
+        if images.dtype == torch.uint8:
+            images = (images / 255).to(self.mean.dtype)
+        if images.ndim != 4 or images.shape[1] != self.mean.shape[0]:
+            raise ValueError(f"images must have shape (N, {len(self.mean)}, H, W), not {tuple(images.shape)}")
+        # Pooled channels-last, so that the gradient comes back in that layout. BN is far slower on another.
+        features = self.features((images - self.mean) / self.std).permute(0, 2, 3, 1)
+        return features.mean((1, 2), dtype=self.head.weight.dtype)
+
+    def classify(self, embedding: Tensor) -> Tensor:
+        # The KL attack and the JS loss live on differences between logits, which 16 bits would round away.
+        with autocast(embedding.device, "fp32"):
+            return self.head(embedding)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.embed(images))
+
+
+def _convolution(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Conv2d:
+    convolution = nn.Conv2d(inputs, outputs, side, stride, padding=side // 2, bias=False)
+    nn.init.kaiming_normal_(convolution.weight, mode="fan_out", nonlinearity="relu")
+    return convolution
+
+
+class PreActBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.norm1 = nn.BatchNorm2d(inputs)
+        self.conv1 = _convolution(inputs, outputs, 3, stride)
+        self.norm2 = nn.BatchNorm2d(outputs)
+        self.conv2 = _convolution(outputs, outputs, 3)
+        self.shortcut = _convolution(inputs, outputs, 1, stride) if inputs != outputs else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        activated = self.norm1(x).relu_()
+        residual = self.conv2(self.norm2(self.conv1(activated)).relu_())
+        return residual.add_(x if self.shortcut is None else self.shortcut(activated))
+
+
+def _preact(channels: int, stem: int, widths: Sequence[int], blocks: int) -> tuple[nn.Module, int]:
+    layers: list[nn.Module] = [_convolution(channels, stem, 3)]
+    inputs = stem
+    for stage, width in enumerate(widths):
+        for block in range(blocks):
+            layers.append(PreActBlock(inputs, width, stride=2 if stage and not block else 1))
+            inputs = width
+    return nn.Sequential(*layers, nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)), inputs
+
+
+def _wrn_shape(name: str) -> tuple[int, int]:
+    """Blocks in each stage, and the widening factor."""
+    if not (match := re.fullmatch(r"wrn-(\d+)-(\d+)", str(name))):
+        raise ValueError(f"unknown model {name!r}; choose from {MODEL_NAMES}")
+    blocks, remainder = divmod(int(match[1]) - 4, 6)
+    widening = int(match[2])
+    if blocks < 1 or remainder or widening < 1:
+        raise ValueError(f"model {name!r} needs a depth of 10, 16, 22, 28, 34, ... and a width of 1 or more")
+    if blocks * widening**2 > _MAX_WRN_SIZE:
+        raise ValueError(f"model {name!r} would have over 4 billion parameters")
+    return blocks, widening
+
+
+def check_model_name(name: str) -> str:
+    if name not in ("preact-resnet18", *_TORCHVISION_MODELS):
+        _wrn_shape(name)
+    return name
+
+
+def _features(name: str, channels: int) -> tuple[nn.Module, int]:
+    """The convolutional part, and how many channels it ends with."""
+    if name == "preact-resnet18":
+        return _preact(channels, 64, (64, 128, 256, 512), blocks=2)
+    if name in _TORCHVISION_MODELS:
+        from torchvision.models import get_model
+
+        _, norm, relu, pool, *stages, _, head = get_model(name.removesuffix("-cifar")).children()
+        if name.endswith("-cifar"):
+            return nn.Sequential(_convolution(channels, 64, 3), norm, relu, *stages), head.in_features
+        return nn.Sequential(_convolution(channels, 64, 7, 2), norm, relu, pool, *stages), head.in_features
+    blocks, widening = _wrn_shape(name)
+    return _preact(channels, 16, (16 * widening, 32 * widening, 64 * widening), blocks)
+
+
+def create_model(name: str, num_classes: int = 10, *, channels: int = 3) -> Classifier:
+    """A new, channels-last model of one of the `MODEL_NAMES`, for any image size."""
+    num_classes, channels = checks.integer("num_classes", num_classes), checks.integer("channels", channels)
+    model = Classifier(*_features(name, channels), num_classes, channels)
+    return model.to(memory_format=torch.channels_last)

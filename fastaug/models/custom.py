@@ -1,0 +1,54 @@
+"""Users' own models, named by import path."""
+
+import os
+import pkgutil
+import sys
+
+import torch
+from torch import Tensor, nn
+
+from fastaug.models.eval_mode import frozen
+
+
+def is_import_path(name: str) -> bool:
+    return ":" in name
+
+
+def import_model(path: str, num_classes: int) -> nn.Module:
+    """Call `package.module:function` with `num_classes=`. The working directory is searched last."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        factory = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ImportError(f"cannot import the model {path!r}, as package.module:function: {error}") from error
+    model = factory(num_classes=num_classes)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{path} must return a torch.nn.Module, not {type(model).__name__}")
+    return model
+
+
+def _contiguous(model: nn.Module, arguments: tuple[Tensor]) -> tuple[Tensor]:
+    return (arguments[0].contiguous(),)
+
+
+def _try_out(model: nn.Module, images: Tensor, num_classes: int) -> None:
+    with frozen(model), torch.no_grad():
+        logits = model(images)
+    wanted = (len(images), num_classes)
+    found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    if found != wanted:
+        raise ValueError(f"the model must return logits of shape {wanted}, not {found}")
+
+
+def choose_layout(model: nn.Module, images: Tensor, num_classes: int) -> None:
+    """Make the model channels-last, unless it cannot run so (as one that calls `view` cannot)."""
+    try:
+        _try_out(model.to(memory_format=torch.channels_last), images, num_classes)
+    except RuntimeError:
+        model.to(memory_format=torch.contiguous_format)
+        model.register_forward_pre_hook(_contiguous)
+        try:
+            _try_out(model, images, num_classes)
+        except RuntimeError as error:
+            raise ValueError(f"the model fails on images of shape {tuple(images.shape)}: {error}") from error

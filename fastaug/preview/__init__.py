@@ -1,0 +1,1 @@
+"""The picture that `fastaug preview` saves."""

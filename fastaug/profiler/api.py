@@ -1,0 +1,163 @@
+"""`benchmark`, which is also `fastaug bench`."""
+
+import logging
+import os
+from collections.abc import Iterable
+from dataclasses import fields
+from datetime import UTC, datetime
+from pathlib import Path
+from types import SimpleNamespace as Settings
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.data import DataLoader
+
+from fastaug.common import checks
+from fastaug.common.ranks import barrier, is_main, process_group, resolve_device, world_size
+from fastaug.pipelines import Loader, open_source
+from fastaug.pipelines.job import BatchTransform
+from fastaug.pipelines.presets import open_data
+from fastaug.pipelines.sources.base import Source
+from fastaug.profiler import machine, verdict
+from fastaug.profiler.output import folder as writing
+from fastaug.profiler.output import table
+from fastaug.profiler.results import Result, Subject
+from fastaug.profiler.tracing import traced
+from fastaug.profiler.trials import Trials
+from fastaug.profiler.user_inputs import OwnLoader
+from fastaug.profiler.workload import Workload
+from fastaug.reports.text import printable
+from fastaug.training.learner import training_on
+from fastaug.training.options import TrainConfig
+from fastaug.training.spec import resolve
+
+SECONDS = 1.5
+_MOST_SECONDS = 3600
+_DEFAULTS = {field.name: field.default for field in fields(TrainConfig)}
+logger = logging.getLogger("fastaug")
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _settings(data: Any, model: Any, options: dict[str, Any]) -> Settings:
+    if unknown := [name for name in options if name not in _DEFAULTS]:
+        raise TypeError(f"benchmark has no argument {unknown[0]!r}")
+    if not isinstance(model, str | nn.Module | None):
+        raise TypeError(f"model must be a name, an import path or an nn.Module, not a {type(model).__name__}")
+    if isinstance(model, nn.Module) and not any(weight.requires_grad for weight in model.parameters()):
+        raise ValueError("the model has no weight that requires a gradient, so there is no step to time")
+    # Any name makes the defaults those for real data.
+    name = None if data is None else os.fspath(data) if _is_path(data) else type(data).__name__
+    return resolve(TrainConfig(data=name, model=model if isinstance(model, str) else None, **options))
+
+
+def _source(data: Any, settings: Settings, loader: Any) -> Source:
+    if data is None or _is_path(data):
+        return open_data(settings.data)
+    try:
+        source = open_source(data)
+        source.pixels(0)  # normalised images, above all
+        return source
+    except (ValueError, TypeError) as error:
+        if data is not getattr(loader, "dataset", None):
+            raise
+        raise ValueError(
+            f"fastaug cannot read the loader's Dataset, so pass its images as data=: {error}"
+        ) from error
+
+
+def _subject(workload: Workload, trials: Trials, data: Any, model: Any) -> Subject:
+    settings, learner = workload.settings, trials.learners[workload.backend]
+    return Subject(
+        data=settings.data if settings.data and (data is None or _is_path(data)) else workload.name,
+        samples=workload.loader.num_samples,
+        image_shape=workload.loader.image_shape,
+        batch_size=workload.loader.batch_size,
+        model=type(model).__name__ if isinstance(model, nn.Module) else settings.model,
+        method=settings.method,
+        device=str(workload.device),
+        ranks=world_size(),
+        pipeline=workload.pipeline,
+        backend=workload.backend,
+        precision=learner.precision,
+        graphs=learner.step.graphs,
+        compile=learner.compile,
+    )
+
+
+def _differences(own: OwnLoader, subject: Subject) -> list[str]:
+    theirs, ours = tuple(own.first.shape), (subject.batch_size, *subject.image_shape)
+    note = f"The work differs: your loader's batches have shape {theirs}, and fastaug's {ours}."
+    return [note] if theirs != ours else []
+
+
+def benchmark(
+    data: Any = None,
+    model: str | nn.Module | None = None,
+    *,
+    loader: Iterable[Any] | None = None,
+    transform: BatchTransform | None = None,
+    seconds: float = SECONDS,
+    trace: bool = False,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> Result:
+    """Time the loader, the augmentation, the step and the whole of a training; print and save the result.
+
+    `data` is any source of `Loader`, and `options` are those of `fastaug train`, such as `method` and
+    `batch_size`. A `model` that is a module is copied, and left as it is. `loader` is a DataLoader or any
+    iterable of batches to compare with; its Dataset and batch size serve where those are not given.
+    `transform` takes the place of the crop and flip in fastaug's loaders.
+
+    Each figure gets `seconds` of timing. `trace` adds a profile of a few steps. `out` is by default a new
+    folder. Under torchrun, call it on every rank; only the first prints and writes.
+    """
+    checks.number("seconds", checks.positive("seconds", seconds), 0, _MOST_SECONDS)
+    if loader is None and isinstance(data, DataLoader | Loader):
+        data, loader = None, data
+    if data is None and loader is not None and (data := getattr(loader, "dataset", None)) is None:
+        raise ValueError("to compare with this loader, pass the images that it reads as data=")
+    settings, folder = _settings(data, model, options), None if out is None else Path(out).expanduser()
+    if is_main():
+        writing.check_folder(folder, overwrite)
+    with process_group():
+        settings.device = device = resolve_device(settings.device)
+        with training_on(device), torch.inference_mode(False), torch.enable_grad():
+            logger.info("Opening the data")
+            source = _source(data, settings, loader)
+            own = None if loader is None else OwnLoader(loader, device)
+            if own and options.get("batch_size") is None:
+                settings.batch_size = len(own.first)
+            workload = Workload(settings, source, model if isinstance(model, nn.Module) else None, transform)
+            trials = Trials(workload, own, seconds)
+            rows = trials.run()
+            advice = verdict.recommend(rows, workload.pipeline, workload.backend)
+            profile = None
+            if trace:
+                logger.info("Tracing")
+                route, _ = trials.whole(advice.pipeline, advice.backend)
+                profile = traced(route, trials.learners[advice.backend])
+        subject = _subject(workload, trials, data, model)
+        given = {name: value for name, value in options.items() if value != _DEFAULTS[name]}
+        result = Result(
+            folder=writing.make_folder(folder) if is_main() else None,
+            bottleneck=verdict.find_bottleneck(rows, workload.pipeline, workload.backend),
+            recommendation=advice,
+            subject=subject,
+            rows=rows,
+            notes=trials.notes + (_differences(own, subject) if own else []),
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            hardware=machine.hardware(device),
+            versions=machine.versions(),
+            options=given | {"seconds": seconds},
+        )
+        if result.folder:
+            print(table.render(result), flush=True)
+            names = writing.write(result, result.folder, profile)
+            print(f"Wrote {', '.join(names)} to {printable(str(result.folder))}", flush=True)
+        barrier()  # the other ranks may want to read what the first has written
+    return result

@@ -1,0 +1,249 @@
+"""The readable back end: Kornia's functional ops and plain torch, on any device.
+
+Each primitive that a plan may hold is computed for the whole batch and kept where it was drawn. That
+wastes arithmetic, but never waits on the host, so it can be captured in a graph.
+"""
+
+from collections.abc import Callable
+
+import torch
+from kornia.color import rgb_to_grayscale
+from kornia.filters import filter2d
+from kornia.geometry.transform import remap
+from torch import Tensor
+
+from fastaug.kernels.device_tables import constant
+from fastaug.kernels.plan import Border, FramePlan, MixPlan, Plan, Size, Step
+
+_LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)  # Pillow's; sums of these are exact in float32
+_SMOOTH = (((1.0, 1.0, 1.0), (1.0, 5.0, 1.0), (1.0, 1.0, 1.0)),)
+
+
+def check_device(device: torch.device) -> None:
+    """Every torch device will do."""
+
+
+def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    colors = constant(images.device, torch.tensor, plan.colors())[:, : images.shape[1], None, None]
+    border_fill, hole_fill, mean, std = colors.float()
+    levels_per_unit = 1 if images.dtype == torch.uint8 else 255
+    pixels = _crop(plan, images if index is None else images[index], border_fill / levels_per_unit)
+    if plan.mirror is not None:
+        pixels = torch.where(plan.mirror.view(-1, 1, 1, 1), pixels.flip(3), pixels)
+    if plan.steps is not None:
+        chains = _run_chains((pixels * levels_per_unit).round().clamp(0, 255), plan.steps, plan.kinds)
+        chains = chains / levels_per_unit
+        if plan.weights is None:
+            pixels = chains[:, 0]
+        else:
+            weights = plan.weights[:, :, None, None, None]
+            pixels = (weights[:, 0] * pixels + (weights[:, 1:] * chains).sum(1)).clamp(
+                0, 255 / levels_per_unit
+            )
+    if plan.hole is not None:
+        top, left, bottom, right = plan.hole.T[:, :, None, None, None]
+        y, x = _grid(pixels)
+        inside = (y >= top) & (y < bottom) & (x >= left) & (x < right)
+        pixels = torch.where(inside, hole_fill / levels_per_unit, pixels)
+    if out.dtype == torch.uint8:
+        out.copy_((pixels * levels_per_unit + 0.5).floor())
+    else:
+        # A tensor, because on a GPU dividing by a number multiplies by its rounded reciprocal.
+        white = constant(images.device, torch.tensor, 255 // levels_per_unit)
+        out.copy_((pixels / white - mean) / std)
+
+
+def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    resized = _resample(images if index is None else images[index], plan.window, plan.box, plan.size)
+    out.copy_((resized + 0.5).floor() if out.dtype == torch.uint8 else resized)
+
+
+def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
+    own = images.float()
+    partner = own[plan.partner]
+    if plan.patch is not None:
+        size = (own.shape[2], own.shape[3])
+        whole = constant(own.device, _whole_image, size)
+        scale = whole[2:] / plan.patch[2:]
+        # Seen through this box, which is larger than the image, the image just fills the patch.
+        box = torch.cat([-plan.patch[:2] * scale, whole[2:] * scale])
+        partner = _resample(partner, whole[None], box[None], size)
+    mixed = plan.mask * own + (1 - plan.mask) * partner
+    out.copy_((mixed + 0.5).floor() if out.dtype == torch.uint8 else mixed)
+
+
+def _whole_image(size: Size) -> Tensor:
+    return torch.tensor((0, 0, *size), dtype=torch.float64)
+
+
+def _resample(images: Tensor, window: Tensor, box: Tensor, size: Size) -> Tensor:
+    """In the box's float64, which neither autocast nor TF32 touches, and in which white stays white."""
+    down, across = (
+        _triangle_filter(images.shape[2 + axis], window[:, axis::2], box[:, axis::2], size[axis])
+        for axis in (0, 1)
+    )
+    return (down @ images.to(box.dtype) @ across.mT).float()
+
+
+def _triangle_filter(length: int, window: Tensor, box: Tensor, count: int) -> Tensor:
+    """(N, 1, count, length) weights along one axis, where a window and a box are a start and an extent."""
+    (first, readable), (start, extent) = window.T[:, :, None, None, None], box.T[:, :, None, None, None]
+    at, scale = torch.arange(length, device=box.device) - first, extent / count
+    centres = (start - first) + (torch.arange(count, device=box.device)[:, None] + 0.5) * scale - 0.5
+    weights = (scale.clamp_min(1) - (at - centres).abs()).clamp_min(0) * ((at >= 0) & (at < readable))
+    return weights / weights.sum(3, keepdim=True).clamp_min(1e-6)
+
+
+def _grid(images: Tensor) -> tuple[Tensor, Tensor]:
+    height, width = images.shape[-2:]
+    return torch.arange(height, device=images.device)[:, None], torch.arange(width, device=images.device)
+
+
+def _crop(plan: Plan, images: Tensor, fill: Tensor) -> Tensor:
+    if plan.offset is None:
+        return images.float()
+    inside = []
+    for axis, (length, start) in enumerate(zip(plan.size, plan.offset.T, strict=True), start=2):
+        last = images.shape[axis] - 1
+        at = start[:, None] + torch.arange(length, device=images.device)
+        at = at[:, None, :, None] if axis == 2 else at[:, None, None, :]
+        if plan.border in (Border.REFLECT, Border.SYMMETRIC):
+            repeat = int(plan.border == Border.SYMMETRIC)
+            at = torch.where(at < 0, -at - repeat, torch.where(at > last, 2 * last + repeat - at, at))
+        inside.append((at >= 0) & (at <= last))
+        images = images.take_along_dim(at.clamp(0, last), axis)
+    pixels = images.float()
+    return torch.where(inside[0] & inside[1], pixels, fill) if plan.border == Border.CONSTANT else pixels
+
+
+def _run_chains(levels: Tensor, steps: Tensor, kinds: frozenset[Step]) -> Tensor:
+    """(N, C, H, W) whole levels in float32 to (N, chains, C, H, W)."""
+    count, chains = steps.shape[:2]
+    levels = levels[:, None].expand(-1, chains, -1, -1, -1).flatten(0, 1)
+    for step in steps.flatten(0, 1).unbind(1):
+        kind, *parameters = step.T[:, :, None, None, None]
+        before = levels
+        for candidate in sorted(kinds - {Step.SKIP}):
+            levels = torch.where(kind == candidate, _PRIMITIVES[candidate](before, parameters), levels)
+    return levels.unflatten(0, (count, chains))
+
+
+def _unpacked(fill: Tensor, like: Tensor) -> Tensor:
+    return (fill.long() >> 8 * torch.arange(like.shape[1], device=like.device)[:, None, None]) & 255
+
+
+def _warp(levels: Tensor, parameters: list[Tensor], mode: str) -> Tensor:
+    a, b, c, d, e, f, fill = parameters
+    height, width = levels.shape[2:]
+    y, x = (axis.to(a.dtype) + 0.5 for axis in _grid(levels))
+    from_x, from_y = a * x + b * y + c, d * x + e * y + f
+    inside = (from_x >= 0) & (from_x < width) & (from_y >= 0) & (from_y < height)
+    # Normalised here because Kornia's own normalisation copies the size to the device on every call.
+    map_x, map_y = from_x[:, 0] * 2 / width - 1, from_y[:, 0] * 2 / height - 1
+    warped = remap(levels.to(a.dtype), map_x, map_y, mode, "border", False, normalized_coordinates=True)
+    # Pillow truncates; the nudge keeps rounding error from costing a flat area one level.
+    nudge = 1e-9 if a.dtype == torch.float64 else 1e-3
+    return torch.where(inside, (warped + nudge).floor().float(), _unpacked(fill, levels))
+
+
+def _bits(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    threshold, mask = parameters[:2]
+    return (torch.where(levels >= threshold, 255 - levels, levels).int() & mask.int()).float()
+
+
+def _autocontrast(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    exact = levels.to(parameters[0].dtype)  # Pillow's table depends on how float64 rounds
+    low, high = exact.amin((2, 3), keepdim=True), exact.amax((2, 3), keepdim=True)
+    scale = torch.full_like(low, 255) / (high - low).clamp_min(1)
+    return torch.where(high > low, (exact * scale - low * scale).floor().float(), levels)
+
+
+def _equalize(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    flat = levels.flatten(2).long()
+    counts = flat.new_zeros(*flat.shape[:2], 256).scatter_add_(2, flat, torch.ones_like(flat))
+    step = (flat.shape[2] - counts.gather(2, flat.amax(2, keepdim=True))) // 255
+    table = ((counts.cumsum(2) - counts + step // 2) // step.clamp_min(1)).clamp_max(255)
+    return torch.where(step > 0, table.gather(2, flat), flat).view(levels.shape).float()
+
+
+def _grey(levels: Tensor) -> Tensor:
+    if levels.shape[1] == 1:
+        return levels
+    return (rgb_to_grayscale(levels, constant(levels.device, torch.tensor, _LUMA)) + 0.5).floor()
+
+
+def _mean_grey(levels: Tensor) -> Tensor:
+    pixels = levels.shape[2] * levels.shape[3]
+    return ((2 * _grey(levels).long().sum((2, 3), keepdim=True) + pixels) // (2 * pixels)).float()
+
+
+def _smoothed(levels: Tensor) -> Tensor:
+    with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        total = filter2d(levels.contiguous(), constant(levels.device, torch.tensor, _SMOOTH), "constant")
+    y, x = _grid(levels)
+    interior = (y > 0) & (y < levels.shape[2] - 1) & (x > 0) & (x < levels.shape[3] - 1)
+    return torch.where(interior, (total / 13).round(), levels)
+
+
+def _hue(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Hues lie on a circle of six times the chroma, so that all but the turn is in whole levels."""
+    if levels.shape[1] == 1:
+        return levels
+    (red, green, blue), high = levels.split(1, dim=1), levels.amax(1, keepdim=True)
+    chroma = high - levels.amin(1, keepdim=True)
+    hue = torch.where(high == green, 2 * chroma + blue - red, 4 * chroma + red - green)
+    hue = torch.where(high == red, green - blue, hue) + ((6 * parameters[0]).float() * chroma + 0.5).floor()
+    away = (hue - chroma * torch.arange(0, 6, 2, device=levels.device)[:, None, None]).abs()
+    return high - (away.minimum((away - 6 * chroma).abs()) - chroma).clamp_min(0).minimum(chroma)
+
+
+def _gaussian_filter(length: int, sigma: Tensor, radius: Tensor) -> Tensor:
+    """(N, 1, length, length) weights along one axis. A pixel counts in its place and in two reflections."""
+    at, last = torch.arange(length, device=sigma.device), length - 1
+
+    def weight(position: Tensor) -> Tensor:
+        distance = (position - at[:, None]).abs()
+        return (-0.5 * (distance / sigma).square()).exp() * (distance <= radius)
+
+    weights = weight(at) + weight(-at) * (at > 0) + weight(2 * last - at) * (at < last)
+    return weights / weights.sum(3, keepdim=True)
+
+
+def _blur(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Dense matrices, because the host does not know the radius."""
+    sigma, *radii = parameters
+    down, across = (_gaussian_filter(levels.shape[2 + axis], sigma, radii[axis]) for axis in (0, 1))
+    return (down @ levels.to(sigma.dtype) @ across.mT).round().float()
+
+
+def _hole(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    (width, _, left, _, height, top, fill), (y, x) = parameters, _grid(levels)
+    inside = (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
+    return torch.where(inside, _unpacked(fill, levels), levels)
+
+
+_Primitive = Callable[[Tensor, list[Tensor]], Tensor]
+
+
+def _enhance(degenerate: Callable[[Tensor], Tensor]) -> _Primitive:
+    def blend(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+        base = degenerate(levels)
+        return (base + parameters[0].float() * (levels - base)).clamp(0, 255).floor()
+
+    return blend
+
+
+_PRIMITIVES: dict[Step, _Primitive] = {
+    Step.NEAREST: lambda levels, parameters: _warp(levels, parameters, "nearest"),
+    Step.BILINEAR: lambda levels, parameters: _warp(levels, parameters, "bilinear"),
+    Step.BITS: _bits,
+    Step.AUTOCONTRAST: _autocontrast,
+    Step.EQUALIZE: _equalize,
+    Step.BRIGHTNESS: _enhance(torch.zeros_like),
+    Step.CONTRAST: _enhance(_mean_grey),
+    Step.COLOR: _enhance(_grey),
+    Step.SHARPNESS: _enhance(_smoothed),
+    Step.HUE: _hue,
+    Step.BLUR: _blur,
+    Step.HOLE: _hole,
+}

@@ -1,0 +1,149 @@
+"""A quick self-check of one back end on one device, against the kornia back end on the CPU."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from fastaug.kernels import dispatch
+from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
+from fastaug.kernels.mix_recipe import Recipe, Shape, seeds_for
+from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, Step, moved
+
+_SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
+_WARP = (0.96875, 0.25, -2.8, -0.25, 0.96875, 6.7, 0x30A0F0)  # no pixel centre lands on a tie
+_EXACT = {
+    Step.NEAREST: _WARP,
+    Step.BITS: (150, 0xFC),
+    Step.AUTOCONTRAST: (),
+    Step.EQUALIZE: (),
+    Step.HOLE: (9, 0, 41, 0, 14, -3, 0x30A0F0),
+}
+_ROUNDED = {
+    Step.BILINEAR: _WARP,
+    Step.BRIGHTNESS: (1.3,),
+    Step.CONTRAST: (0.6,),
+    Step.COLOR: (1.7,),
+    Step.SHARPNESS: (1.9,),
+    Step.HUE: (-0.3,),
+    Step.BLUR: (1.2, 2, 4),
+}
+_PARAMETERS: dict[Step, tuple[float, ...]] = {Step.SKIP: (), **_EXACT, **_ROUNDED}
+_COUNT = len(_PARAMETERS)
+
+
+def _steps(chains: list[list[Step]]) -> Tensor:
+    """(len(chains), depth, STEP_WIDTH)"""
+    rows = [
+        [(kind, *_PARAMETERS[kind], *[0] * STEP_WIDTH)[:STEP_WIDTH] for kind in chain] for chain in chains
+    ]
+    return torch.tensor(rows, dtype=torch.float64)
+
+
+def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
+    """A name, a plan, and by how many levels two right results may differ."""
+    every, exact, n = frozenset(Step), list(_EXACT), torch.arange(_COUNT)
+    chains = [[exact[(i + depth * (1 + i // 5)) % 5] for depth in range(3)] for i in range(_COUNT)]
+    yield "chains of exact ops", Plan(_SIZE, steps=_steps(chains)[:, None], kinds=every), 0
+    # An op that may be a level off comes last, where no later op can enlarge that.
+    last = _steps([[Step.NEAREST, Step.SKIP, kind] for kind in _PARAMETERS])
+    yield "warps and enhance ops", Plan(_SIZE, steps=last[:, None], kinds=every), 1
+    window = Plan(
+        (30, 40), offset=torch.stack([n - 4, 12 - 2 * n], 1), mirror=n % 2 == 0, border_fill=(9, 99, 199)
+    )
+    for border in Border:
+        yield f"a crop with {border.name.lower()} padding", replace(window, border=border), 0
+    blend = replace(
+        window,
+        steps=torch.stack([_steps(chains), last], 1),
+        kinds=every,
+        weights=torch.tensor([[0.2, 0.5, 0.3]], dtype=torch.float32).expand(_COUNT, -1),
+        hole=torch.stack([n - 3, 4 * n, n + 9, 4 * n + 9], 1),
+        hole_fill=(200, 100, 50),
+        mean=(0.1, 0.2, 0.3),
+        std=(1.0, 2.0, 4.0),
+    )
+    yield "a blend of chains", blend, 1
+    box = torch.stack([n, 2 * n, 33 - 2 * n, 47 - 3 * n], 1)
+    yield "a resized crop", FramePlan((16, 20), box, box.double()), 1
+    mask = torch.full(_SIZE, 0.3, dtype=torch.float32)
+    yield "a mix", MixPlan(n.roll(3), mask), 1
+    mask = torch.ones_like(mask)
+    mask[5:16, 7:27] = 0
+    yield "a mix with a shrunk patch", MixPlan(n.roll(3), mask, torch.tensor([5, 7, 11, 20])), 1
+
+
+def _levels(plan: Plan | FramePlan | MixPlan, images: Tensor, backend: str, device: torch.device) -> Tensor:
+    plan, images = moved(plan, device), images.to(device)
+    if isinstance(plan, MixPlan):
+        result = dispatch.mix(plan, images, backend=backend)
+    else:
+        result = dispatch.execute([plan], images, backend=backend)
+    return result.cpu().double() * (1 if result.dtype == torch.uint8 else 255)
+
+
+def _wrong_pixels(backend: str, device: torch.device) -> str | None:
+    noise = uniform_in_torch(0, torch.arange(_COUNT), 3 * _SIZE[0] * _SIZE[1]).view(_COUNT, *_SIZE, 3)
+    images = (20 + 200 * noise.square()).to(torch.uint8).permute(0, 3, 1, 2)
+    for name, plan, bound in _cases():
+        try:
+            expected = _levels(plan, images, "kornia", torch.device("cpu"))
+            error = (_levels(plan, images, backend, device) - expected).abs().max().item()
+        except Exception as failure:  # a compiler or a driver may raise anything
+            return f"the {backend} back end failed on {name}: {type(failure).__name__}: {failure}"
+        if not error <= bound:
+            return f"the {backend} back end is {error:.3g} levels off on {name}"
+    return None
+
+
+def triton_failure(device: torch.device) -> str | None:
+    """None if Triton's smallest kernel, which draws random numbers, builds and runs right on `device`."""
+    seed, ids = derive_seed("parity"), torch.arange(_COUNT, device="cpu")
+    try:
+        from fastaug.kernels.triton.draws import uniform
+
+        drawn = uniform(seed, ids.to(device), 200).cpu()
+    except Exception as failure:  # most often, there is no C compiler for Triton's launcher
+        return f"the triton back end cannot run: {type(failure).__name__}: {failure}"
+    right = torch.equal(drawn, uniform_in_torch(seed, ids, 200))
+    return None if right else "the triton back end draws the wrong random numbers"
+
+
+def _triton_draws(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """What each of Triton's other drawing kernels gives on `device`, and what the CPU's does."""
+    from fastaug.kernels.numba import masks as numba_mix_draws
+    from fastaug.kernels.triton import boxes
+    from fastaug.kernels.triton import draws as triton_draws
+    from fastaug.kernels.triton import masks as triton_masks
+
+    draws = Draws(derive_seed("parity"), torch.arange(_COUNT))
+    seed, ids, sizes = draws.seed, draws.ids.to(device), torch.tensor([_SIZE], dtype=torch.float64)
+    yield "hashes", triton_draws.hashes(seed, ids), draws.hashes()
+    yield "weights", triton_draws.flat_dirichlet(seed, ids, 3), draws.dirichlet(1, 3)
+    ranges = (0.08, 1.0), (0.75, 1.5)
+    yield "boxes", boxes.boxes(seed, ids, sizes.to(device), *ranges), draws.boxes(sizes, *ranges)
+    seeds, share, mask = seeds_for(seed), torch.tensor(0.3), torch.empty(_SIZE, dtype=torch.float32)
+    for shape in (Shape.BLEND, Shape.BOX, Shape.PATCH):
+        recipe = Recipe(range(shape, shape + 1), 1.0, (0.1, 0.8), 3.0, 1.0)
+        numba_mix_draws.fill_mask(0, seeds[:], (int(shape), 1), 0.3, recipe.scale, recipe.p, mask.numpy())
+        yield "masks", triton_masks.draw_mask(recipe, seeds, ids, _SIZE, share.to(device), None)[0], mask
+
+
+def _wrong_draws(device: torch.device) -> str | None:
+    try:
+        for name, drawn, expected in _triton_draws(device):
+            if not torch.allclose(drawn.cpu().double(), expected.double()):
+                return f"the triton back end draws the wrong {name}"
+    except Exception as failure:
+        return f"the triton back end failed to draw: {type(failure).__name__}: {failure}"
+    return None
+
+
+def disagreement(backend: str, device: torch.device | str) -> str | None:
+    """None if `backend` gets every primitive, frame and mix right on `device`; otherwise what went wrong."""
+    with torch.device("cpu"):
+        problem = _wrong_pixels(backend, device := torch.device(device))
+        if problem is None and backend == "triton":
+            return triton_failure(device) or _wrong_draws(device)
+    return problem

@@ -1,0 +1,66 @@
+"""The CUDA back end: hands tensors to the Triton kernels. A warm call never waits on the host."""
+
+import torch
+from torch import Tensor
+
+import triton
+from fastaug.kernels.device_tables import constant
+from fastaug.kernels.dispatch import is_channels_last
+from fastaug.kernels.plan import Color, FramePlan, MixPlan, Plan
+from fastaug.kernels.triton import fused_pass
+from fastaug.kernels.triton import resize as triton_resize
+from fastaug.kernels.triton.jit import launch
+from fastaug.kernels.triton.steps import LEVELS
+from fastaug.kernels.triton.tiles import TILE
+
+
+def check_device(device: torch.device) -> None:
+    interpreted = not isinstance(fused_pass.finish, triton.JITFunction)
+    if device.type != "cuda" and not (interpreted and device.type == "cpu"):
+        raise ValueError(
+            f"the triton backend runs on a CUDA device, but the images are on {device}; "
+            "move them there, or leave backend= out"
+        )
+
+
+def _dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()  # a fixed op's plan is one row, expanded
+
+
+def _floats(colors: tuple[Color, ...]) -> Tensor:
+    return torch.tensor(colors, dtype=torch.float32)
+
+
+def _in_tiles(kernel: object, out: Tensor, *arguments: Tensor | int | None) -> None:
+    count, channels, height, width = out.shape
+    tiles = -(-channels * height * width // TILE.value)
+    launch(kernel, count * tiles, out, *arguments, CHANNELS=channels, INTERLEAVED=is_channels_last(out))
+
+
+def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    colors = constant(images.device, _floats, plan.colors())
+    source = (images, _dense(index), *images.stride(), *images.shape[2:])
+    window = (_dense(plan.offset), _dense(plan.mirror), int(plan.border), colors, *plan.size)
+    scratch, chains = None, 0
+    if plan.steps is not None:
+        count, chains, depth, _ = plan.steps.shape
+        scratch = out.new_empty(
+            (count * chains, 2 * plan.size[0] * plan.size[1] + LEVELS.value), dtype=torch.int32
+        )
+        arguments = (*source, *window, _dense(plan.steps), chains, depth)
+        # Left to itself, the assembler spills registers on sm_80 to fit a third block on a multiprocessor.
+        options = {"CHANNELS": images.shape[1], "maxnreg": 128}
+        launch(fused_pass.run_chains, count * chains, scratch, *arguments, **options)
+    _in_tiles(
+        fused_pass.finish, out, *source, *window, scratch, chains, _dense(plan.weights), _dense(plan.hole)
+    )
+
+
+def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    source = (images, _dense(index), *images.stride())
+    _in_tiles(triton_resize.run_frame, out, *source, _dense(plan.window), _dense(plan.box), *plan.size)
+
+
+def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
+    source = (images, _dense(plan.partner), *images.stride())
+    _in_tiles(triton_resize.run_mix, out, *source, _dense(plan.mask), _dense(plan.patch), *images.shape[2:])

@@ -1,0 +1,206 @@
+"""The `dali` pipeline: DALI decodes what the loader's order asks for, on the GPU if there is one.
+
+What has `backend="dali"` joins the decoder in one graph. The rest runs after it, on the fused kernels.
+"""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from nvidia.dali import fn
+from torch import Tensor
+
+from fastaug.augment.base import Transform
+from fastaug.augment.mixers import Mixer
+from fastaug.kernels import dispatch
+from fastaug.kernels.dali.graph import Graph, Node, Scope, Shelf, to_torch
+from fastaug.kernels.dali.stages import Images, apply, frame_window, window_arguments
+from fastaug.kernels.numba.resize import resize_image
+from fastaug.kernels.plan import FramePlan, MixPlan, Plan
+from fastaug.pipelines.engines import dali_files
+from fastaug.pipelines.engines.dali_files import Sample
+from fastaug.pipelines.engines.stream import StreamPipeline
+from fastaug.pipelines.engines.workers import even_parts, run_ahead
+from fastaug.pipelines.job import Batches, Job
+from fastaug.pipelines.order import Epoch, Request
+
+
+@dataclass
+class Feed:
+    """One batch's samples, and the plans that the graph runs on them, all on the host."""
+
+    request: Request
+    samples: list[Sample]
+    frame: FramePlan | None
+    passes: list[tuple[Plan | FramePlan, torch.dtype]]
+    mix: MixPlan | None
+    retried: bool = False
+
+
+def _tightened(frame: FramePlan) -> FramePlan:
+    """The same frames, from windows that hold only what the filter reads."""
+    window, box = frame.window.numpy(), frame.box.numpy()
+    reach = np.maximum(box[:, 2:] / frame.size, 1)
+    start = np.maximum(np.floor(box[:, :2] - reach), window[:, :2])
+    stop = np.minimum(np.ceil(box[:, :2] + box[:, 2:] + reach), window[:, :2] + window[:, 2:])
+    return replace(frame, window=torch.from_numpy(np.hstack([start, stop - start]).astype(np.int64)))
+
+
+def _frame(feed: Feed) -> FramePlan:
+    assert feed.frame is not None
+    return feed.frame
+
+
+def _pass(at: int, feed: Feed) -> Plan | FramePlan:
+    return feed.passes[at][0]
+
+
+def _decoded(scope: Scope[Feed]) -> Node:
+    """Of a file that has a frame, only the window is decoded."""
+    files = scope.argument(lambda feed: [sample.data for sample in feed.samples])
+    options: dict[str, Any] = {"adjust_orientation": False}
+    if scope.on_gpu:  # fancy upsampling of colours is what libjpeg does, and so Pillow
+        options.update(device="mixed", jpeg_fancy_upsampling=True)
+    if scope.feed().frame is None:
+        return fn.decoders.image(files, **options)
+    return fn.decoders.image_slice(files, *window_arguments(scope.part(_frame)), axes=[0, 1], **options)
+
+
+def _windows(feed: Feed) -> list[np.ndarray]:
+    """For a source of pixels: what the decoder would give."""
+    images = [sample.data for sample in feed.samples]
+    if feed.frame is not None:
+        rows = zip(images, feed.frame.window.tolist(), strict=True)
+        images = [
+            image[top : top + height, left : left + width] for image, (top, left, height, width) in rows
+        ]
+    return [np.ascontiguousarray(image) for image in images]
+
+
+def _frame_on_host(frame: FramePlan, windows: Any, part: slice, out: np.ndarray) -> None:
+    window, box = frame.window.numpy()[part], frame.box.numpy()[part].copy()
+    box[:, :2] -= window[:, :2]
+    for at, size, inside in zip(range(part.start, part.stop), window[:, 2:].tolist(), box, strict=True):
+        resize_image(np.asarray(windows[at]), (0, 0, *size), inside, out[at])
+
+
+def _wants_dali(stage: object) -> bool:
+    return isinstance(stage, Transform | Mixer) and stage.backend == "dali"
+
+
+class DaliPipeline:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self._mixes = _wants_dali(job.mixer) and (job.transform is None or _wants_dali(job.transform))
+        self._transforms = self._mixes or _wants_dali(job.transform)
+        # On a CPU our own resize is several times as fast as DALI's.
+        self._frames = (
+            job.framing is None or self._transforms or _wants_dali(job.framing) or job.device.type == "cuda"
+        )
+        if job.device.type not in ("cpu", "cuda"):
+            raise ValueError(f"the dali pipeline runs on the CPU or a CUDA device, not on {job.device}")
+        self._shelf = Shelf(1)
+
+    def feed(self, request: Request, samples: list[Sample]) -> Feed:
+        """Draw a batch's plans."""
+        job = self.job
+        frame = job.frame(request, np.array([sample.size for sample in samples], np.int64))
+        feed = Feed(request, samples, frame and _tightened(frame), [], None)
+        if self._transforms:
+            draws = request.host_draws
+            blank = torch.empty((), device="cpu").expand(len(samples), job.source.channels, *job.size)
+            plans = job.transform.plans(blank, draws) if isinstance(job.transform, Transform) else []
+            feed.passes = dispatch.passes(plans, job.size, torch.uint8, job.dtype)
+            if self._mixes and isinstance(job.mixer, Mixer):
+                size = feed.passes[-1][0].size
+                feed.mix = job.mixer.plan(blank[:, :, :1, :1].expand(-1, -1, *size), draws)
+        return feed
+
+    def define(self, scope: Scope[Feed]) -> Node:
+        job, example = self.job, scope.feed()
+        node = _decoded(scope) if job.source.encoded else scope.input(_windows, layout="HWC")
+        images = Images(node, (*job.size, job.source.channels), levels=True)
+        if example.frame is not None and self._frames:
+            images = frame_window(scope.part(_frame), images)
+        for at, (_, dtype) in enumerate(example.passes):
+            images = apply(scope.part(partial(_pass, at)), images, levels=dtype == torch.uint8)
+        if example.mix is not None:
+            images = apply(scope.part(lambda feed: feed.mix), images, images.levels)
+        return images.node
+
+    def _feeds(self, epoch: Epoch) -> Generator[Feed, None, None]:
+        job = self.job
+
+        def groups() -> Iterator[tuple[Request, list[Callable[[], list[Sample]]]]]:
+            for request in epoch:
+                parts = even_parts(len(request.indices), job.threads)
+                yield request, [partial(dali_files.read, job, request.indices[part]) for part in parts]
+
+        with closing(run_ahead(groups(), job.threads, min(job.prefetch, 1))) as batches:
+            for request, parts in batches:
+                yield self.feed(request, [sample for part in parts for sample in part])
+
+    def _results(self, epoch: Epoch) -> Generator[tuple[Feed, Any], None, None]:
+        """Each feed with what the graph made of it, while DALI works on the next."""
+        job = self.job
+        settings = (min(epoch.batch_size, len(job.samples)), job.threads, job.device)
+        with closing(self._feeds(epoch)) as feeds:
+            queue = deque(islice(feeds, 1))
+            while queue:
+                with self._shelf.lend(settings, partial(Graph, self.define, queue[0], *settings)) as graph:
+                    for feed in queue:
+                        graph.submit(feed)
+                    while True:
+                        for feed in islice(feeds, job.prefetch + 1 - len(queue)):
+                            graph.submit(feed)
+                            queue.append(feed)
+                        if not queue:
+                            return
+                        try:
+                            result = graph.collect()
+                        except RuntimeError:
+                            if queue[0].retried or not job.source.encoded:
+                                raise
+                            break
+                        yield queue.popleft(), result
+                # DALI does not say which file it refused. Our decoder either names it, or reads it after all.
+                samples = dali_files.read(job, queue[0].request.indices, pass_jpeg=False)
+                queue[0] = replace(queue[0], samples=samples, retried=True)
+
+    def _tensors(self, results: Iterator[tuple[Feed, Any]]) -> Generator[tuple[Feed, Tensor], None, None]:
+        job = self.job
+
+        def groups() -> Iterator[tuple[tuple[Feed, Tensor], list[Callable[[], None]]]]:
+            for feed, result in results:
+                if self._frames:
+                    yield (feed, to_torch(result, job.device)), []
+                else:
+                    pixels = np.empty((len(feed.samples), *job.size, job.source.channels), np.uint8)
+                    parts = even_parts(len(pixels), job.threads)
+                    tasks = [partial(_frame_on_host, _frame(feed), result, part, pixels) for part in parts]
+                    yield (feed, torch.from_numpy(pixels).permute(0, 3, 1, 2)), [*tasks]
+
+        with closing(run_ahead(groups(), job.threads, 0 if self._frames else min(job.prefetch, 1))) as done:
+            yield from (batch for batch, _ in done)
+
+    def batches(self, epoch: Epoch) -> Batches:
+        job = self.job
+        if not (job.source.encoded or self._transforms or (job.framing is not None and self._frames)):
+            yield from StreamPipeline(job).batches(epoch)  # the graph would only copy the pixels
+            return
+        with closing(self._results(epoch)) as results, closing(self._tensors(results)) as tensors:
+            for feed, images in tensors:
+                if not self._transforms:
+                    yield job.finish_read(feed.request, images)
+                    continue
+                images, labels = images.to(job.dtype), job.labels(feed.request)
+                if feed.mix is not None and isinstance(job.mixer, Mixer):
+                    yield images, job.mixer.targets(labels, feed.mix, job.device)
+                else:
+                    yield job.mix(images, labels, feed.request.draws)

@@ -1,0 +1,40 @@
+"""Finding a pipeline by name, and picking one for a job."""
+
+import importlib
+import logging
+
+from fastaug.common.extras import is_installed
+from fastaug.pipelines.engines.resident import free_memory, resident_bytes
+from fastaug.pipelines.job import Job, Pipeline
+
+_MODULES = {
+    "resident": ("resident", "ResidentPipeline"),
+    "stream": ("stream", "StreamPipeline"),
+    "dali": ("dali", "DaliPipeline"),
+    "ffcv": ("ffcv", "FfcvPipeline"),
+}
+PIPELINES = ("auto", *_MODULES)
+_RESIDENT_SHARE = 0.25  # of the free memory; the model has yet to claim its own
+_RESIDENT_BYTES = 4 << 30  # more would keep the first batch waiting for minutes
+logger = logging.getLogger("fastaug")
+
+
+def pick(job: Job) -> tuple[str, str]:
+    """The best pipeline for `job`, and why."""
+    if not job.source.repeatable:
+        return "stream", "a Dataset may give new pixels at every read"
+    needed, room = resident_bytes(job), min(free_memory(job) * _RESIDENT_SHARE, _RESIDENT_BYTES)
+    reason = f"{needed / 2**20:,.0f} MiB decoded, with room for {room / 2**20:,.0f} MiB on {job.device}"
+    if needed <= room:
+        return "resident", reason
+    on_gpu = job.device.type == "cuda" and job.source.encoded and is_installed("dali")
+    return "dali" if on_gpu else "stream", reason
+
+
+def build(name: str, job: Job) -> tuple[str, Pipeline]:
+    """The pipeline called `name`, or the best for `job` if that is "auto", and its name."""
+    if name == "auto":
+        name, reason = pick(job)
+        logger.info("Using the %s pipeline for %s: %s", name, job.source.name, reason)
+    module, builder = _MODULES[name]
+    return name, getattr(importlib.import_module(f"fastaug.pipelines.engines.{module}"), builder)(job)

@@ -1,0 +1,37 @@
+"""Making several small batches as one, since each call and hand-over costs as much as many small images."""
+
+import math
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import replace
+
+from fastaug.augment.base import Transform
+from fastaug.pipelines.job import Batches, Job, Pipeline
+from fastaug.pipelines.order import Epoch
+
+_PIXELS_PER_GROUP = 1 << 18
+_FEWEST = 4  # batches; with fewer, copying them apart costs what grouping saves
+
+
+def group_size(job: Job, batch_size: int, image_shape: Callable[[], tuple[int, ...]]) -> int:
+    """How many batches to make at once. That is 1 wherever someone could tell the difference."""
+    by_sample = job.mixer is None and isinstance(job.transform, Transform | None)
+    if not (by_sample and job.source.repeatable):
+        return 1
+    count = _PIXELS_PER_GROUP // (batch_size * max(math.prod(job.size), math.prod(image_shape()[1:])))
+    return count if count >= _FEWEST else 1
+
+
+def in_groups(pipeline: Pipeline, epoch: Epoch, count: int) -> Batches:
+    """What `pipeline.batches(epoch)` gives, made `count` at a time."""
+    size, done = epoch.batch_size, 0
+    if count > 1:
+        groups = pipeline.batches(replace(epoch, batch_size=count * size))
+        # A bad sample is met again below, after the batches that come before it.
+        with suppress(ValueError, OSError), closing(groups):
+            for group in groups:
+                for images, labels in zip(*(each.split(size) for each in group), strict=True):
+                    yield images.clone(), labels.clone()
+                    done += 1
+    if done < len(epoch):
+        yield from pipeline.batches(epoch.after(done))

@@ -1,0 +1,146 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torchvision.models.resnet import BasicBlock, Bottleneck
+
+import fastaug as fa
+from fastaug.evaluation.network import borrowed
+from fastaug.kernels.draws import Draws
+from fastaug.models import onednn
+from fastaug.models.builtin import PreActBlock
+from fastaug.models.folding import folded
+from tests.attacks.test_pgd import published_pgd, start_of
+from tests.training.models import batch, seeded
+
+
+def projection(inputs, outputs, stride):
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+
+
+BLOCKS = {
+    "preact": lambda: PreActBlock(16, 16, 1),
+    "preact, strided": lambda: PreActBlock(16, 24, 2),
+    "basic": lambda: BasicBlock(16, 16),
+    "basic, strided": lambda: BasicBlock(16, 24, 2, projection(16, 24, 2)),
+    "bottleneck, dilated": lambda: Bottleneck(16, 4, dilation=2),
+    "bottleneck, grouped": lambda: Bottleneck(16, 8, 2, projection(16, 32, 2), groups=2),
+}
+
+
+def trained(model):
+    """BN as training leaves it, with negative and zero scales too."""
+    for norm in (module for module in model.modules() if isinstance(module, nn.BatchNorm2d)):
+        for values in (norm.weight.data, norm.bias.data, norm.running_mean):
+            values.normal_(0, 0.7)
+        norm.weight.data[0] = 0
+        norm.running_var.uniform_(0.3, 2)
+    return model.eval()
+
+
+def output_and_gradient(model, x):
+    x = x.detach().requires_grad_()
+    y = model(x)
+    weights = torch.randn(y.shape, generator=torch.Generator().manual_seed(0)).to(y)
+    return y.detach().double(), torch.autograd.grad(y, x, weights)[0].double()
+
+
+def bn_calls(model, x):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        model(x)
+    return sum(event.name == "aten::batch_norm" for event in profile.events())
+
+
+@pytest.mark.parametrize("layout", [torch.channels_last, torch.contiguous_format])
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_equals_itself_in_float64(name, layout, device):
+    block = trained(seeded(BLOCKS[name])).to(device)
+    exact = copy.deepcopy(block).double()
+    with folded(block), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for count, height, width in [(2, 12, 12), (9, 4, 4), (1, 7, 10), (11, 9, 3), (10, 1, 1), (16, 8, 8)]:
+            x = torch.randn(count, 16, height, width).to(device, memory_format=layout)
+            expected = output_and_gradient(exact, x.double())
+            torch.testing.assert_close(output_and_gradient(block, x), expected, rtol=1e-4, atol=1e-4)
+            assert block(x).is_contiguous(memory_format=layout) or height == 1
+        assert bn_calls(block, x) == name.startswith("preact")
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("name", ["wrn-10-1", "resnet18-cifar"])
+def test_under_autocast_it_is_as_near_to_float64_as_the_model_itself(name, dtype, device):
+    model, (images, _) = trained(seeded(fa.create_model, name)).to(device), batch(9, 16, device)
+    _, exact = output_and_gradient(copy.deepcopy(model).double(), images.double())
+    with torch.autocast(device.type, dtype):
+        _, plain = output_and_gradient(model, images)
+        with folded(model):
+            _, ours = output_and_gradient(model, images)
+    assert (ours - exact).norm() < 1.5 * (plain - exact).norm()
+
+
+def test_the_attack_equals_the_published_loop_and_follows_the_weights(device):
+    model, (images, labels) = trained(seeded(fa.create_model, "wrn-10-1")).double().to(device), batch(4)
+    images, labels, draws = (
+        images.double().to(device),
+        labels.to(device),
+        Draws(1, torch.arange(4).to(device)),
+    )
+    for _ in range(2):
+        expected = published_pgd(model, images, labels, start_of("ce", images, draws), "ce", steps=3)
+        ours = fa.PGD(loss="ce", steps=3)(model, images, labels, draws=draws)
+        torch.testing.assert_close(ours, expected, rtol=0, atol=1e-12)
+        trained(model)
+
+
+class Doubled(PreActBlock):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+CHANGES = {
+    "a hook": lambda block: block.norm2.register_forward_hook(lambda module, inputs, y: 2 * y),
+    "another norm": lambda block: setattr(block, "norm2", nn.GroupNorm(2, 16)),
+    "no statistics": lambda block: setattr(block, "norm2", nn.BatchNorm2d(16, track_running_stats=False)),
+    "a bias": lambda block: setattr(block, "conv1", nn.Conv2d(16, 16, 3, padding=1)),
+    "reflection": lambda block: setattr(block.conv2, "padding_mode", "reflect"),
+    "a parametrisation": lambda block: nn.utils.parametrizations.weight_norm(block.conv1),
+    "a subclass": lambda block: setattr(block, "__class__", Doubled),
+    "a patched layer": lambda block: setattr(block.conv2, "forward", lambda x: 2 * x),
+    "a patched block": lambda block: setattr(block, "forward", lambda x: 2 * x),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_changed_block_runs_as_it_is(change):
+    block, x = trained(seeded(BLOCKS["preact"])), torch.randn(2, 16, 6, 6)
+    CHANGES[change](block)
+    expected = output_and_gradient(block.eval(), x)
+    with folded(block):
+        torch.testing.assert_close(output_and_gradient(block, x), expected, rtol=0, atol=0)
+    torch.testing.assert_close(output_and_gradient(block, x), expected, rtol=0, atol=0)
+
+
+def test_the_blocks_are_given_back_after_an_error_and_after_nesting():
+    model, (images, _) = seeded(fa.create_model, "wrn-10-1"), batch(2)
+    with pytest.raises(ZeroDivisionError), folded(model):
+        fa.PGD(steps=1)(model, images)
+        assert bn_calls(model, images) == 4
+        raise ZeroDivisionError
+    assert bn_calls(model, images) == 7
+    model(images).sum().backward()
+    assert all(weight.grad is not None for weight in model.parameters())
+
+
+def test_evaluation_folds_its_fp32_copy_and_may_go_backward_twice():
+    model, (images, _) = trained(seeded(fa.create_model, "wrn-10-1")).bfloat16(), batch(2)
+    expected = output_and_gradient(copy.deepcopy(model).float(), images)
+    with borrowed(model, torch.device("cpu")) as network:
+        torch.testing.assert_close(output_and_gradient(network, images), expected, rtol=1e-4, atol=1e-5)
+        total = network(images.requires_grad_()).sum()
+        assert torch.equal(*(torch.autograd.grad(total, images, retain_graph=True)[0] for _ in range(2)))
+
+
+def test_packed_weights_serve_this_cpu():
+    x = torch.zeros(2, 16, 4, 4).contiguous(memory_format=torch.channels_last)
+    assert onednn.serves(x) == torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    assert not onednn.serves(x.contiguous()) and not onednn.serves(x.double())
