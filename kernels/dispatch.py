@@ -16,6 +16,7 @@ from fastaug.kernels.plan import FramePlan, MixPlan, Plan, Size
 
 BACKENDS = ("triton", "numba", "kornia", "dali")
 logger = logging.getLogger("fastaug")
+_distrusted: set[torch.device] = set()
 
 
 class Backend(Protocol):
@@ -40,11 +41,23 @@ def check_backend(name: str | None) -> str | None:
     return None if name == "auto" else name
 
 
+def _card(device: torch.device) -> torch.device:
+    """A plain "cuda" stands for the current card."""
+    unnamed = device.type == "cuda" and device.index is None
+    return torch.device("cuda", torch.cuda.current_device()) if unnamed else device
+
+
+def distrust_triton(device: torch.device) -> None:
+    """Make `kornia` this card's default from now on, also for draws and masks, which stay the same."""
+    _distrusted.add(_card(device))
+    default_backend.cache_clear()
+
+
 @cache
 def default_backend(device: torch.device) -> str:
     if device.type == "cpu":
         return "numba"
-    if device.type != "cuda" or importlib.util.find_spec("triton") is None:
+    if device.type != "cuda" or importlib.util.find_spec("triton") is None or _card(device) in _distrusted:
         return "kornia"
     from fastaug.kernels import selfcheck
 

@@ -86,6 +86,19 @@ def test_a_card_on_which_triton_cannot_run_gets_kornia_and_a_warning(monkeypatch
     assert "the triton back end cannot run" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["cuda", "cuda:1"])
+def test_a_distrusted_card_gets_kornia_under_either_name(monkeypatch, request, name):
+    request.addfinalizer(dispatch.default_backend.cache_clear)
+    monkeypatch.setattr(dispatch, "_distrusted", set())
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(selfcheck, "triton_failure", lambda device: None)
+    devices = [torch.device(each) for each in ("cuda", "cuda:1", "cuda:0", "cpu")]
+    assert list(map(dispatch.default_backend, devices)) == ["triton", "triton", "triton", "numba"]
+    dispatch.distrust_triton(torch.device(name))
+    assert list(map(dispatch.default_backend, devices)) == ["kornia", "kornia", "triton", "numba"]
+
+
 def test_the_self_check_names_wrong_pixels_and_failures(monkeypatch):
     monkeypatch.setattr(numba_backend, "mix", lambda plan, images: images.clone())
     assert "levels off on a mix" in selfcheck.disagreement("numba", "cpu")
