@@ -61,6 +61,17 @@ def fixed_shard(rank: int | None, world_size: int | None) -> tuple[int, int] | N
     ), world_size
 
 
+def layout(memory_format: torch.memory_format | None, source: Source) -> torch.memory_format:
+    """A Dataset's model was written for DataLoader's batches, and may flatten them with `view`."""
+    if memory_format is None:
+        return torch.channels_last if source.given is None else torch.contiguous_format
+    if memory_format not in (torch.channels_last, torch.contiguous_format):
+        raise ValueError(
+            f"memory_format must be torch.channels_last or torch.contiguous_format, not {memory_format!r}"
+        )
+    return memory_format
+
+
 def separate_framing(
     transform: BatchTransform | None, size: int | None
 ) -> tuple[Framing | None, BatchTransform | None]:

@@ -38,6 +38,7 @@ class Job:
     dtype: torch.dtype
     threads: int  # for decoding; at least 1
     prefetch: int  # batches to work ahead; with 0, read on the calling thread
+    memory_format: torch.memory_format = torch.channels_last  # of the result
 
     @property
     def most_pixels(self) -> float:
@@ -45,9 +46,13 @@ class Job:
         return max(self.source_pixels, self.size[0] * self.size[1])
 
     @property
+    def channels_last(self) -> bool:
+        return self.memory_format == torch.channels_last
+
+    @property
     def only_frames(self) -> bool:
         """Whether framed uint8 images are the result as they are, but for a mixer."""
-        return self.transform is None and self.dtype == torch.uint8
+        return self.transform is None and self.dtype == torch.uint8 and self.channels_last
 
     def frame(self, request: Request, sizes: np.ndarray) -> FramePlan | None:
         """The frames of samples with these (N, 2) upright sizes, or the error for one that does not fit."""
@@ -79,10 +84,10 @@ class Job:
         plans = ours.plans(images, draws, len(labels)) if ours else []
         backend = ours.backend if ours else None
         images = dispatch.execute(
-            plans, images, index=index, dtype=self.dtype, channels_last=True, backend=backend
+            plans, images, index=index, dtype=self.dtype, channels_last=self.channels_last, backend=backend
         )
         if self.transform is not None and ours is None:
-            images = call_on_batch(self.transform, images)
+            images = call_on_batch(self.transform, images).contiguous(memory_format=self.memory_format)
         return self.mix(images, labels, draws)
 
     def finish_read(self, request: Request, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -131,4 +136,4 @@ def call_on_batch(transform: BatchTransform, images: Tensor) -> Tensor:
         ) from error
     if not isinstance(result, Tensor) or result.ndim != 4 or len(result) != len(images):
         raise TypeError(f"{rule}, not {getattr(result, 'shape', type(result).__name__)}")
-    return result.contiguous(memory_format=torch.channels_last)
+    return result

@@ -53,9 +53,12 @@ class Loader:
         drop_last: bool = False,
         device: torch.device | str | int | None = None,
         dtype: torch.dtype = torch.float32,
+        memory_format: torch.memory_format | None = None,
         size: int | None = None,
         limit: int | None = None,
         classes: Sequence[str] | None = None,
+        pixel_range: tuple[float, float] | None = None,
+        skip_unreadable: bool = False,
         pipeline: str = "auto",
         rank: int | None = None,
         world_size: int | None = None,
@@ -92,6 +95,10 @@ class Loader:
         limit = None if limit is None else checks.integer("limit", limit)
 
         self.source = open_source(source, split, classes)
+        if pixel_range is not None:
+            self.source.set_pixel_range(pixel_range)
+        self.skip_unreadable = bool(skip_unreadable)
+        self.skipped: dict[int, str] = {}
         samples = np.arange(len(self.source)) if limit is None else balanced_subset(self.source.labels, limit)
         self.num_samples = len(samples)
         if isinstance(mixer, Mixer) and self.source.repeatable:
@@ -102,6 +109,7 @@ class Loader:
         self.job = Job(
             self.source, samples, framing, framed_size, source_pixels, transform, mixer,
             self.device, dtype, threads=max(workers, 1), prefetch=prefetch if workers else 0,
+            memory_format=arguments.layout(memory_format, self.source),
         )  # fmt: skip
         self.pipeline, self._pipeline = select.build(pipeline, self.job)
 
@@ -184,6 +192,12 @@ class Loader:
         """Choose the next iteration's epoch. A position just loaded for that epoch is kept."""
         epoch = checks.integer("epoch", epoch, 0, _MAX_EPOCH)
         self._next = self._reached = (epoch, self._next[1] if self._next[0] == epoch else 0)
+
+    def seek(self, step: int) -> None:
+        """Start the next iteration at this batch of the whole training, counted from 0 over all epochs."""
+        epoch, batches = divmod(checks.integer("step", step, low=0), max(len(self), 1))
+        position = batches * self.batch_size * self._sharding().world_size
+        self._next = self._reached = (checks.integer("epoch", epoch, 0, _MAX_EPOCH), position)
 
     def state_dict(self) -> dict[str, int]:
         """Where the last batch that was handed out ended. It is the same on all ranks."""

@@ -199,7 +199,8 @@ class DaliPipeline:
                 if not self._transforms:
                     yield job.finish_read(feed.request, images)
                     continue
-                images, labels = images.to(job.dtype), job.labels(feed.request)
+                images = images.to(job.dtype).contiguous(memory_format=job.memory_format)
+                labels = job.labels(feed.request)
                 if feed.mix is not None and isinstance(job.mixer, Mixer):
                     yield images, job.mixer.targets(labels, feed.mix, job.device)
                 else:

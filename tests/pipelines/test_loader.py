@@ -172,3 +172,12 @@ def test_a_progress_bar_shows_brackets_as_they_are(monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     assert list(tracked(range(3), "Loading a[/b]")) == [0, 1, 2]
     assert "a[/b]" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("options", [{}, {"drop_last": True}, {"rank": 1, "world_size": 3}])
+def test_seek_goes_to_a_batch_of_the_whole_training(make, options):
+    whole, sought = (make(shuffle=True, seed=0, transform=augmentation(), **options) for _ in range(2))
+    batches, length = [*whole, *whole, *whole], len(whole)
+    for step in (length + 1, 0, length - 1, length):
+        sought.seek(step)
+        assert_same([*sought, *sought], batches[step : (step // length + 2) * length])
