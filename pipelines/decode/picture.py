@@ -32,9 +32,17 @@ _CAUSES = {
 }
 
 
+class Unreadable(ValueError):
+    """A sample whose bytes are damaged, or are no image."""
+
+
+class _TooLarge(ValueError):
+    pass
+
+
 def check_size(height: int, width: int) -> None:
     if not 0 < height * width <= MAX_PIXELS:
-        raise ValueError(f"its size is {height}x{width}, but the limit is 1 to {MAX_PIXELS:,} pixels")
+        raise _TooLarge(f"its size is {height}x{width}, but the limit is 1 to {MAX_PIXELS:,} pixels")
 
 
 def check_length(length: int, name: Callable[[], str]) -> None:
@@ -42,9 +50,11 @@ def check_length(length: int, name: Callable[[], str]) -> None:
         raise ValueError(f"cannot read {name()}: it is past the limit of {MAX_FILE_BYTES:,} bytes")
 
 
-def _explained(error: Exception, name: str) -> ValueError:
+def _explained(error: Exception, name: str, result: type[ValueError] = ValueError) -> ValueError:
+    if isinstance(error, _TooLarge | Image.DecompressionBombError | MemoryError):
+        result = ValueError
     cause = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), error)
-    return ValueError(f"cannot read {name}: {cause}")
+    return result(f"cannot read {name}: {cause}")
 
 
 @contextmanager
@@ -89,7 +99,7 @@ class Picture:
         try:
             self.size = self._measure(stored) if isinstance(stored, bytes) else stored.shape[:2]
         except Exception as error:
-            raise _explained(error, name()) from error
+            raise _explained(error, name(), Unreadable) from error
 
     def _measure(self, data: bytes) -> Size:
         if header := jpeg.header(data):
@@ -123,7 +133,7 @@ class Picture:
             image, self._image = self._open(data), None  # or this would keep the decoded image alive
             return as_viewed(image)
         except Exception as error:
-            raise _explained(error, self._name()) from error
+            raise _explained(error, self._name(), Unreadable) from error
 
 
 def decode(data: bytes, name: str) -> np.ndarray:

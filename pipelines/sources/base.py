@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fastaug.pipelines.decode.levels import checked_range
 from fastaug.pipelines.decode.picture import Picture
 from fastaug.pipelines.sources.labels import renumbered
 
@@ -47,6 +48,11 @@ class Source(ABC):
     def describe(self, index: int) -> str:
         """What an error calls this sample."""
         return f"sample {index} of {self.name}"
+
+    def set_pixel_range(self, pixel_range: tuple[float, float] | None) -> None:
+        """Say which stored values mean black and white. None changes nothing."""
+        if pixel_range is not None and checked_range(pixel_range) != (0, 255):
+            raise ValueError(f"pixel_range cannot be applied to {self.name}")
 
     def picture(self, index: int) -> Picture:
         return Picture(self.read(index), lambda: self.describe(index))
