@@ -2,6 +2,7 @@
 
 from fastaug.pipelines.loader import Loader
 from fastaug.pipelines.sources.discovery import open_source, splits
+from fastaug.pipelines.sources.overview import summary
 from fastaug.pipelines.sources.verify import unreadable
 
-__all__ = ["Loader", "open_source", "splits", "unreadable"]
+__all__ = ["Loader", "open_source", "splits", "summary", "unreadable"]

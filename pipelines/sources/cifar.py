@@ -115,7 +115,9 @@ def _open(root: Path, names: Collection[str], read: Callable[[str], bytes], spli
     source = ArraySource(images, labels, str(root))
     for name in set(_NAMES).intersection(names):
         with naming(str(root / name)):
-            source.use_classes(_class_names(name, read(name)), "those named there")
+            source.names = _class_names(name, read(name))
+            if (last := source.labels.max()) >= len(source.names):
+                raise ValueError(f"{root} has classes that are not among those named there: {last}")
     return source
 
 
