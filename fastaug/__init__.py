@@ -25,6 +25,7 @@ _EXPORTS = {
     "profiler.api": ("benchmark",),
     "evaluation": ("evaluate",),
     "pipelines": ("Loader",),
+    "attacks.base": ("Attack",),
     "attacks.pgd": ("PGD",),
     "methods.baselines": ("IAT", "PGDAT", "TRADES", "AugMixJSD"),
     "methods.dualaug": ("DualAug",),
@@ -37,6 +38,7 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBPACKAGES = ("augment", "evaluation", "kernels", "pipelines", "training")
 
 if TYPE_CHECKING:  # the same names, for type checkers and editors
+    from fastaug.attacks.base import Attack as Attack
     from fastaug.attacks.pgd import PGD as PGD
     from fastaug.augment.augmix import AugMix as AugMix
     from fastaug.augment.base import Compose as Compose

@@ -1,16 +1,16 @@
 """Projected gradient descent in an L-infinity ball."""
 
+from collections.abc import Callable
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from fastaug.augment import image_checks
-from fastaug.augment.image_checks import unit_floats
-from fastaug.augment.seeding import Seeded
+from fastaug.attacks.base import Attack
+from fastaug.attacks.target import Target
 from fastaug.common import checks
-from fastaug.common.precision import widened
 from fastaug.kernels.draws import Draws
-from fastaug.models.folding import folded
 
+_PAPER_EPS, _PAPER_STEP_SIZE, _PAPER_STEPS = 0.031, 0.007, 10
 _KL_START_NOISE = 0.001
 _CW_MARGIN = 50.0
 # PGD uses only the sign of each image's gradient, so each may be scaled freely. Starting every backward
@@ -18,12 +18,9 @@ _CW_MARGIN = 50.0
 _GRADIENT_SCALE = 32.0
 
 
-def checked_logits(model: nn.Module, images: Tensor) -> Tensor:
-    logits = model(images)
-    if not isinstance(logits, Tensor) or logits.ndim != 2:
-        found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
-        raise ValueError(f"the model must return logits of shape (N, classes), not {found}")
-    return widened(logits)
+def default_step_size(eps: float, steps: int) -> float:
+    """The paper's step, scaled so that all the steps together cross the ball, with an eighth to spare."""
+    return min(_PAPER_STEP_SIZE * (eps / _PAPER_EPS) * (_PAPER_STEPS / steps), 2 * eps, 1.0)
 
 
 # Each objective's gradient with respect to the logits, up to a positive factor per image.
@@ -35,10 +32,14 @@ def _ce_direction(logits: Tensor, own: Tensor) -> Tensor:
     return logits.masked_fill(own, -torch.inf).softmax(1).masked_fill(own, -1)
 
 
-def _cw_direction(logits: Tensor, own: Tensor) -> Tensor:
-    rival_logit, rival = logits.masked_fill(own, -torch.inf).max(1, keepdim=True)
-    active = (logits * own).sum(1, keepdim=True) - rival_logit + _CW_MARGIN > 0
-    return torch.zeros_like(logits).scatter_(1, rival, 1.0).masked_fill(own, -1) * active
+def _cw_direction(logits: Tensor, targets: Tensor) -> Tensor:
+    """Each class's margin over its best rival counts with that class's weight in `targets`."""
+    first_logit, first = logits.max(1, keepdim=True)
+    is_first = _marked(first[:, 0], logits)
+    second_logit, second = logits.masked_fill(is_first, -torch.inf).max(1, keepdim=True)
+    weights = targets * (logits - torch.where(is_first, second_logit, first_logit) + _CW_MARGIN > 0)
+    weights = weights.to(logits.dtype)
+    return (-weights).scatter_add_(1, torch.where(is_first, second, first), weights)
 
 
 def _kl_direction(logits: Tensor, own: Tensor, clean_probabilities: Tensor) -> Tensor:
@@ -50,79 +51,78 @@ def _kl_direction(logits: Tensor, own: Tensor, clean_probabilities: Tensor) -> T
     return torch.where(largest > 0, difference / largest, _ce_direction(logits, own))
 
 
-class PGD(Seeded):
+def _marked(labels: Tensor, logits: Tensor) -> Tensor:
+    return labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
+
+
+def _direction(loss: str, labels: Tensor) -> Callable[[Tensor], Tensor]:
+    """From class ids or soft targets. Cross-entropy with soft targets has the gradient of KL from them."""
+    own = None
+
+    def direction(logits: Tensor) -> Tensor:
+        nonlocal own
+        if own is None:
+            own = _marked(labels if labels.ndim == 1 else labels.argmax(1), logits)
+        if loss == "cw":
+            return _cw_direction(logits, own if labels.ndim == 1 else labels) * _GRADIENT_SCALE
+        found = _ce_direction(logits, own) if labels.ndim == 1 else _kl_direction(logits, own, labels)
+        return found * _GRADIENT_SCALE
+
+    return direction
+
+
+class PGD(Attack):
     """Find the worst image within `eps` of each pixel, for a model that takes pixels in [0, 1].
 
-    `loss` is "kl" (from the clean prediction, as in TRADES; needs no labels), "ce" or "cw". The model runs
-    in eval mode, under any autocast that is active, and is left as it was. The result is at least fp32.
+    `loss` is "ce" or "cw", which attack the labels, or "kl", which leaves the clean prediction as in TRADES.
+    By default it is "ce" when labels are given, and "kl" otherwise. `step_size` follows `eps` and `steps`.
     """
 
     def __init__(
         self,
         eps: float = 0.031,
-        step_size: float = 0.007,
+        step_size: float | None = None,
         steps: int = 10,
-        loss: str = "kl",
+        loss: str | None = None,
         *,
         random_start: bool = True,
         seed: int | None = None,
     ) -> None:
-        super().__init__(seed)
-        self.eps = checks.pixel_distance("eps", eps)
-        self.step_size = checks.pixel_distance("step_size", step_size)
+        super().__init__(eps, "linf", seed=seed)
+        self._step_size = None if step_size is None else checks.pixel_distance("step_size", step_size)
         self.steps = checks.integer("steps", steps)
-        self.loss = checks.choice("loss", loss, ("kl", "ce", "cw"))
+        self.loss = None if loss is None else checks.choice("loss", loss, ("kl", "ce", "cw"))
         self.random_start = random_start
 
-    def forward(
-        self, model: nn.Module, images: Tensor, labels: Tensor | None = None, *, draws: Draws | None = None
-    ) -> Tensor:
-        images = unit_floats(images)
-        with self._checking(images.device) as check_values:
-            if check_values:
-                image_checks.unit_range(images)
-            if self.loss != "kl":
-                labels = image_checks.class_ids(labels, images.shape[0]).to(images.device)
-            if images.shape[0] == 0:
-                return widened(images).clone()
-            draws = self._draws(draws, images.shape[0], images.device).child("PGD")
-            with torch.inference_mode(False), torch.no_grad(), folded(model) as network:
-                return self._search(network, images, labels, draws, check_values)
+    @property
+    def step_size(self) -> float:
+        """Unless it was given, it follows a schedule that changes `eps` or `steps`."""
+        return default_step_size(self.eps, self.steps) if self._step_size is None else self._step_size
 
-    def _start(self, clean: Tensor, draws: Draws) -> Tensor:
+    @step_size.setter
+    def step_size(self, value: float) -> None:
+        self._step_size = checks.pixel_distance("step_size", value)
+
+    def _start(self, clean: Tensor, draws: Draws, loss: str) -> Tensor:
         count, channels, height, width = clean.shape
-        draw = draws.normal if self.loss == "kl" else draws.uniform
+        draw = draws.normal if loss == "kl" else draws.uniform
         noise = draw(height * width * channels).view(count, height, width, channels).permute(0, 3, 1, 2)
-        if self.loss == "kl":
+        if loss == "kl":
             return clean.add(noise, alpha=_KL_START_NOISE)
         return clean.add(2 * noise - 1, alpha=self.eps).clamp_(0, 1)
 
-    def _search(
-        self, model: nn.Module, images: Tensor, labels: Tensor | None, draws: Draws, check_labels: bool
-    ) -> Tensor:
-        clean = widened(images)
-        lower, upper = (clean - self.eps).clamp_(0, 1), (clean + self.eps).clamp_(0, 1)
-        if self.loss == "kl":
-            clean_probabilities = checked_logits(model, images.clone()).softmax(1)
-            labels = clean_probabilities.argmax(1)
-        assert labels is not None
-        adversarial = self._start(clean, draws) if self.random_start else clean.clone()
-
-        for step in range(self.steps):
-            with torch.enable_grad():
-                # A copy, so that a model may work on its input in place.
-                output = checked_logits(model, adversarial.requires_grad_().to(images.dtype, copy=True))
-            logits = output.detach()
-            if step == 0:
-                if check_labels:
-                    image_checks.class_range(labels, logits.shape[1])
-                own = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
-            if self.loss == "kl":
-                direction = _kl_direction(logits, own, clean_probabilities)
-            else:
-                direction = (_ce_direction if self.loss == "ce" else _cw_direction)(logits, own)
-            (gradient,) = torch.autograd.grad(output, adversarial, direction * _GRADIENT_SCALE)
-            adversarial = adversarial.add(gradient.sign(), alpha=self.step_size).clamp_(lower, upper)
+    def search(self, model: Target, images: Tensor, labels: Tensor | None, draws: Draws) -> Tensor:
+        loss = self.loss or ("kl" if labels is None else "ce")
+        if loss == "kl":
+            labels = model(images).softmax(1)
+        elif labels is None:
+            raise TypeError(f'the loss {loss!r} needs labels; without them, use loss="kl"')
+        direction, step_size = _direction(loss, labels), self.step_size
+        lower, upper = self.bounds(images)
+        adversarial = self._start(images, draws, loss) if self.random_start else images
+        for _ in range(self.steps):
+            gradient = model.pull_back(adversarial, direction)
+            adversarial = adversarial.add(gradient.sign(), alpha=step_size).clamp_(lower, upper)
         return adversarial
 
     def extra_repr(self) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastaug.attacks.pgd import checked_logits
 from fastaug.common.precision import autocast
 from fastaug.models.eval_mode import frozen
 from fastaug.models.folding import folded
+from fastaug.models.outputs import logits_of
 
 
 def _tensors(model: nn.Module) -> list[Tensor]:
@@ -43,7 +43,7 @@ class Network(nn.Module):
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = checked_logits(self.model, images.clone(memory_format=self.layout))
+        logits = logits_of(self.model(images.clone(memory_format=self.layout)))
         if images.requires_grad and torch.is_grad_enabled() and not logits.requires_grad:
             raise ValueError(
                 "the model's output has no gradient with respect to its input, so no attack can run"

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fastaug.attacks.pgd import checked_logits
 from fastaug.augment import image_checks
 from fastaug.augment.base import Transform
 from fastaug.augment.image_checks import unit_floats
@@ -14,6 +13,7 @@ from fastaug.augment.seeding import Seeded
 from fastaug.common import checks
 from fastaug.kernels.draws import Draws
 from fastaug.models.eval_mode import frozen
+from fastaug.models.outputs import logits_of
 
 SELECTIONS = ("detector", "basic", "heavy", "random")
 
@@ -106,7 +106,7 @@ class DualAug(Seeded):
         with torch.no_grad(), frozen(model if self.scorer is None else self.scorer) as scorer:
             # In fp32 at least: at a high temperature the scores differ only in their later digits.
             basic_scores, heavy_scores = (
-                (checked_logits(scorer, unit_floats(view)) / self.temperature).softmax(1).amax(1)
+                (logits_of(scorer(unit_floats(view))) / self.temperature).softmax(1).amax(1)
                 for view in (basic, heavy)
             )
         spread = basic_scores.std(correction=min(len(basic_scores) - 1, 1))  # 0 for a batch of one

@@ -20,7 +20,7 @@ def frozen(model: nn.Module) -> Iterator[nn.Module]:
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
     model = without_ddp(model)
     modules = list(model.modules())
-    training = [module for module in modules if module.training]
+    training = [module for module in modules if getattr(module, "training", False)]  # frozen scripts lack it
     # A compiled backward pass computes every weight's gradient, asked for or not. An eager one does not,
     # and autocast keeps the casts only of weights that require a gradient.
     held = [p for p in model.parameters() if p.requires_grad] if any(map(is_compiled, modules)) else []

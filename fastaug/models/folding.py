@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastaug.common.allocator import keep_freed_pages
 from fastaug.common.precision import widened
 from fastaug.models import onednn
 from fastaug.models.builtin import PreActBlock
@@ -153,7 +152,6 @@ def folded(model: nn.Module) -> Iterator[nn.Module]:
 
     A compiled model is left to its compiler, and DataParallel would send our weights to no other GPU.
     """
-    keep_freed_pages()
     with frozen(model) as model:
         modules = list(model.modules())
         apart = torch.compiler.is_compiling() or any(

@@ -31,7 +31,7 @@ def published_pgd(model, images, labels, start, loss, eps=0.031, step_size=0.007
 
 
 def start_of(loss, images, draws):
-    return fa.PGD(loss=loss)._start(images, draws.child("PGD"))
+    return fa.PGD(loss=loss)._start(images, draws.child("PGD"), loss)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
