@@ -3,15 +3,18 @@
 import gc
 import importlib
 import os
-from collections.abc import Iterator
+import pickle
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 T = TypeVar("T")
+_host_groups: WeakValueDictionary[object, Any] = WeakValueDictionary()  # weak: they go when torch ends them
 
 
 def has_group() -> bool:
@@ -52,11 +55,23 @@ def process_group() -> Iterator[None]:
     dist.destroy_process_group()  # not after an error, when it could wait for a rank that never comes
 
 
+def _host_group() -> "dist.ProcessGroup | None":
+    """A group that carries CPU tensors, which the caller's own does not if it has NCCL alone.
+
+    Sending them through the GPU instead would make the host wait for it at every step.
+    """
+    if "cpu:" in dist.get_backend_config():
+        return None
+    if dist.group.WORLD not in _host_groups:
+        _host_groups[dist.group.WORLD] = dist.new_group(backend="gloo")
+    return _host_groups[dist.group.WORLD]
+
+
 def summed(values: Tensor) -> Tensor:
     """The sum of a CPU tensor over all ranks."""
     if world_size() > 1:
         values = values.clone()
-        dist.all_reduce(values)
+        dist.all_reduce(values, group=_host_group())
     return values
 
 
@@ -74,11 +89,41 @@ def own_share() -> dict[str, int]:
 
 
 def from_all_ranks(value: T) -> list[T]:
-    """As objects, because these travel by any back end that the caller's process group may have."""
+    """Each rank's value, in the order of the ranks."""
     values = [value] * world_size()
     if len(values) > 1:
-        dist.all_gather_object(values, value)
+        dist.all_gather_object(values, value, group=_host_group())
     return values
+
+
+def from_first_rank(function: Callable[[], T]) -> T:
+    """Only the first rank calls `function`. Every rank returns its result, or raises its exception."""
+    if world_size() == 1:
+        return function()
+    sent: list[Any] = [None]
+    if not is_main():
+        dist.broadcast_object_list(sent, src=0, group=_host_group())
+        result, error = pickle.loads(sent[0])
+        if error is not None:
+            raise error
+        return result
+    try:
+        result = function()
+        sent[0] = pickle.dumps((result, None))
+        return result
+    except BaseException as error:
+        sent[0] = pickle.dumps((None, _portable(error)))
+        raise
+    finally:
+        dist.broadcast_object_list(sent, src=0, group=_host_group())
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error, or its words if it does not survive pickling."""
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__} on the first rank: {error}")
 
 
 def resolve_device(device: torch.device | str | int | None) -> torch.device:
