@@ -5,15 +5,26 @@ from pathlib import Path
 import pytest
 import torch
 
-if not torch.cuda.is_available():
+from tests import simulated
+
+if simulated.capability():
+    simulated.install()
+elif not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # read when Triton is first imported
 
 
-def pytest_collection_modifyitems(items):
-    if not torch.cuda.is_available():
-        for item in items:
-            if item.get_closest_marker("gpu"):
-                item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+def pytest_configure(config):
+    config.addinivalue_line("markers", "simulated: a GPU test that asks the simulated device what it saw")
+    config.addinivalue_line("markers", "real_gpu: a GPU test that the simulated device cannot run")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+    if item.get_closest_marker("simulated") and not simulated.capability():
+        pytest.skip("needs the simulated device")
+    if item.get_closest_marker("real_gpu") and simulated.capability():
+        pytest.skip("needs a real CUDA device")
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -37,6 +48,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def extra():
     """`extra("ffcv")` imports an optional library. Without it the test skips, or fails in CI."""
-    if os.environ.get("FASTAUG_REQUIRE_EXTRAS"):
+    if os.environ.get("FASTAUG_REQUIRE_EXTRAS") and not simulated.capability():  # which hides DALI
         return importlib.import_module
     return pytest.importorskip

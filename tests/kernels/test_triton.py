@@ -23,7 +23,8 @@ KERNELS |= {"fill_uniform", "fill_dirichlet", "fill_hashes", "fill_boxes"}
 
 
 def without_interpreter(*arguments):
-    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    interpreting = ("TRITON_INTERPRET", "SIMULATED_CUDA")
+    environment = {name: value for name, value in os.environ.items() if name not in interpreting}
     root = Path(__file__).parents[2]
     return subprocess.run(
         [sys.executable, *arguments], env=environment, cwd=root, capture_output=True, text=True, timeout=300
@@ -85,6 +86,7 @@ def test_cpu_tensors_get_a_clear_error():
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 @pytest.mark.parametrize(("count", "side"), [(4096, 32), (96, 224), (2, 1000)])
 def test_many_blurs_at_once_are_within_a_level_of_numba(count, side):
     images = noise(count, 3, side, side)
@@ -95,6 +97,7 @@ def test_many_blurs_at_once_are_within_a_level_of_numba(count, side):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 @pytest.mark.parametrize(("count", "side"), [(4096, 32), (96, 224), (2, 1000)])
 def test_many_programs_at_once_equal_numba(count, side):
     """A missing barrier would show here, as stray pixels that differ from run to run."""
@@ -107,6 +110,7 @@ def test_many_programs_at_once_equal_numba(count, side):
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_images_past_four_gigabytes_are_reached():
     data = torch.empty((30_000, 3, 224, 224), dtype=torch.uint8, device="cuda")
     data[-1:] = noise(1, 3, 224, 224)
