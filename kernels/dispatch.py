@@ -5,25 +5,38 @@ import importlib.util
 import logging
 from collections.abc import Callable, Sequence
 from functools import cache
-from types import ModuleType
 from typing import Protocol, cast
 
 import torch
 from torch import Tensor
 
 from fastaug.common import extras
-from fastaug.kernels.plan import FramePlan, MixPlan, Plan, Size
+from fastaug.kernels.plan import CallPlan, FramePlan, ImagePlan, MixPlan, Plan, Size
 
 BACKENDS = ("triton", "numba", "kornia", "dali")
+Check = Callable[[Tensor], None] | None
 logger = logging.getLogger("fastaug")
 _distrusted: set[torch.device] = set()
 
 
 class Backend(Protocol):
-    """What each back end's module provides, but `numba`'s.
+    """Runs plans as `execute` and `mix` describe. `numba/backend.py` is one, and `_PassByPass` the others."""
 
-    `out` is dense, in either layout, and never empty.
-    """
+    def execute(
+        self,
+        plans: Sequence[ImagePlan],
+        images: Tensor,
+        index: Tensor | None,
+        dtype: torch.dtype | None,
+        channels_last: bool | None,
+        check: Check,
+    ) -> Tensor: ...
+
+    def mix(self, plan: MixPlan, images: Tensor) -> Tensor: ...
+
+
+class Passes(Protocol):
+    """The module of a back end that runs one pass into `out`, which is dense and never empty."""
 
     def check_device(self, device: torch.device) -> None: ...
 
@@ -73,26 +86,25 @@ def default_backend(device: torch.device) -> str:
 def _load(name: str, device: torch.device) -> Backend:
     extras.check(name)
     module = "kornia" if name == "kornia" else f"{name}.backend"
-    backend = cast(Backend, importlib.import_module(f"fastaug.kernels.{module}"))
-    backend.check_device(device)
-    return backend
+    runner = cast(Passes, importlib.import_module(f"fastaug.kernels.{module}"))
+    runner.check_device(device)
+    return _PassByPass(runner)
 
 
 @cache
-def _numba() -> ModuleType:
-    return importlib.import_module("fastaug.kernels.numba.backend")
+def _numba() -> Backend:
+    return cast(Backend, importlib.import_module("fastaug.kernels.numba.backend"))
 
 
 def _needs_gradient(images: Tensor) -> bool:
     return images.requires_grad and torch.is_grad_enabled()
 
 
-def _choose(name: str | None, images: Tensor) -> Backend | None:
-    """None stands for `numba`, which works on arrays and makes its own results."""
+def _choose(name: str | None, images: Tensor) -> Backend:
     if _needs_gradient(images):
         name = "kornia"  # the only one that autograd can follow
     if name in (None, "numba") and images.is_cpu:
-        return None
+        return _numba()
     if name == "numba":
         raise ValueError(f"the numba backend runs on the CPU, but the images are on {images.device}")
     return _load(name or default_backend(images.device), images.device)
@@ -109,7 +121,7 @@ def _allocate(like: Tensor, count: int, size: Size, dtype: torch.dtype, channels
     return torch.empty_strided(shape, strides, dtype=dtype, device=like.device)
 
 
-def fused(plans: Sequence[Plan | FramePlan]) -> list[Plan | FramePlan]:
+def fused(plans: Sequence[ImagePlan]) -> Sequence[ImagePlan]:
     """The same work in as few passes as the plans allow."""
     joined = [plans[0]]
     for plan in plans[1:]:
@@ -123,11 +135,14 @@ def fused(plans: Sequence[Plan | FramePlan]) -> list[Plan | FramePlan]:
 
 
 def passes(
-    plans: Sequence[Plan | FramePlan], size: Size, source: torch.dtype, dtype: torch.dtype | None
+    plans: Sequence[ImagePlan], size: Size, source: torch.dtype, dtype: torch.dtype | None
 ) -> list[tuple[Plan | FramePlan, torch.dtype]]:
     """The passes that take images of this size from `source` to `dtype`, and the dtype that each writes."""
-    result, levels = [], source == torch.uint8
+    result: list[tuple[Plan | FramePlan, torch.dtype]] = []
+    levels = source == torch.uint8
     for plan in plans if len(plans) == 1 else fused(plans or [Plan(size)]):
+        if isinstance(plan, CallPlan):
+            raise ValueError("a transform in plain torch cannot join DALI's graph; leave backend='dali' out")
         if isinstance(plan, Plan) and plan.mean is not None:
             if dtype == torch.uint8:
                 raise ValueError("Normalize gives floats, so dtype cannot be uint8")
@@ -135,52 +150,102 @@ def passes(
         elif isinstance(plan, Plan) and plan.weights is not None:
             levels = False
         result.append((plan, torch.uint8 if levels else torch.float32))
-    dtype = dtype or source
-    if isinstance(plan, FramePlan) and levels != (dtype == torch.uint8):
-        return [*result, (Plan(plan.size), dtype)]  # a frame does not convert between levels and floats
-    result[-1] = (plan, dtype)
+    dtype, last = dtype or source, result[-1][0]
+    if isinstance(last, FramePlan) and levels != (dtype == torch.uint8):
+        return [*result, (Plan(last.size), dtype)]  # a frame does not convert between levels and floats
+    result[-1] = (last, dtype)
     return result
 
 
+def _has_steps(plans: Sequence[ImagePlan]) -> bool:
+    return any(isinstance(plan, Plan) and plan.steps is not None for plan in plans)
+
+
+class _PassByPass:
+    def __init__(self, runner: Passes) -> None:
+        self.runner = runner
+
+    def execute(
+        self,
+        plans: Sequence[ImagePlan],
+        images: Tensor,
+        index: Tensor | None,
+        dtype: torch.dtype | None,
+        channels_last: bool | None,
+        check: Check,
+    ) -> Tensor:
+        if _needs_gradient(images) and _has_steps(plans):
+            raise ValueError("these ops work on 8-bit levels and have no gradient; pass images.detach()")
+        if check:
+            check(images)
+        batch = images if images.ndim == 4 else images[None]
+        channels_last = is_channels_last(batch) if channels_last is None else channels_last
+        count = (batch if index is None else index).shape[0]
+        for plan, written in passes(plans, (batch.shape[2], batch.shape[3]), batch.dtype, dtype):
+            out = _allocate(batch, count, plan.size, written, channels_last)
+            if count and isinstance(plan, FramePlan):
+                self.runner.frame(plan, batch, index, out)
+            elif count and isinstance(plan, Plan):
+                self.runner.execute(plan, batch, index, out)
+            batch, index = out, None
+        return batch if images.ndim == 4 else batch[0]
+
+    def mix(self, plan: MixPlan, images: Tensor) -> Tensor:
+        count, _, height, width = images.shape
+        out = _allocate(images, count, (height, width), images.dtype, is_channels_last(images))
+        self.runner.mix(plan, images, out)
+        return out
+
+
 def execute(
-    plans: Sequence[Plan | FramePlan],
+    plans: Sequence[ImagePlan],
     images: Tensor,
     *,
     index: Tensor | None = None,
     dtype: torch.dtype | None = None,
     channels_last: bool | None = None,
     backend: str | None = None,
-    check: Callable[[Tensor], None] | None = None,
+    check: Check = None,
 ) -> Tensor:
     """Run `plans` in order, in as few passes as they allow, on a batch, on `images[index]` or on one image.
 
     The result is a new tensor, by default of the input's layout and dtype (float32 for normalised uint8).
     `check(images)` is called unless the back end sees, as it reads them, that they lie in [0, 1].
     """
-    if (runner := _choose(backend, images)) is None:
-        return _numba().execute(plans, images, index, dtype, channels_last, check)
-    if _needs_gradient(images) and any(isinstance(plan, Plan) and plan.steps is not None for plan in plans):
-        raise ValueError("these ops work on 8-bit levels and have no gradient; pass images.detach()")
-    if check:
-        check(images)
+    for plan in plans:
+        if type(plan) is CallPlan:
+            return _around_calls(plans, images, index, dtype, channels_last, backend, check)
+    return _choose(backend, images).execute(plans, images, index, dtype, channels_last, check)
+
+
+def _around_calls(
+    plans: Sequence[ImagePlan],
+    images: Tensor,
+    index: Tensor | None,
+    dtype: torch.dtype | None,
+    channels_last: bool | None,
+    backend: str | None,
+    check: Check,
+) -> Tensor:
+    """`execute` with calls among the plans, to each of which the passes before it hand float32."""
+    _, dtype = passes([plan for plan in plans if isinstance(plan, Plan)], (1, 1), images.dtype, dtype)[-1]
     batch = images if images.ndim == 4 else images[None]
     channels_last = is_channels_last(batch) if channels_last is None else channels_last
-    count = (batch if index is None else index).shape[0]
-    for plan, written in passes(plans, (batch.shape[2], batch.shape[3]), batch.dtype, dtype):
-        out = _allocate(batch, count, plan.size, written, channels_last)
-        if count and isinstance(plan, FramePlan):
-            runner.frame(plan, batch, index, out)
-        elif count and isinstance(plan, Plan):
-            runner.execute(plan, batch, index, out)
-        batch, index = out, None
+    waiting: list[ImagePlan] = []
+    last: CallPlan | None = None
+    for following in (*plans, None):
+        if isinstance(following, Plan | FramePlan):
+            waiting.append(following)
+            continue
+        written = torch.float32 if following else dtype
+        if last:
+            check = last.check if written == torch.uint8 or _has_steps(waiting) else None
+        batch = _choose(backend, batch).execute(waiting, batch, index, written, channels_last, check)
+        if following:
+            batch, index, waiting, last = following.function(batch), None, [], following
     return batch if images.ndim == 4 else batch[0]
 
 
 def mix(plan: MixPlan, images: Tensor, *, backend: str | None = None) -> Tensor:
     """Blend each image with its partner. The result is a new tensor of the input's dtype and layout."""
-    if (runner := _choose(backend, images)) is None:
-        return _numba().mix(plan, images)
-    count, _, height, width = images.shape
-    out = _allocate(images, count, (height, width), images.dtype, is_channels_last(images))
-    runner.mix(plan, images, out)
-    return out
+    return _choose(backend, images).mix(plan, images)

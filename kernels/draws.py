@@ -144,7 +144,7 @@ class Draws:
         `sizes` is float64, with a row for each image or one for all.
         """
         if self._has_triton():
-            return _kernels("triton.boxes").boxes(self.seed, self.ids, sizes, scale, ratio)
+            return _kernels("triton.draws").boxes(self.seed, self.ids, sizes, scale, ratio)
         uniform = self.uniform(2 * BOX_TRIES + 2).to(sizes.dtype)
         (smallest, largest), (narrowest, widest) = scale, ratio
         area = sizes[:, :1] * sizes[:, 1:] * (smallest + (largest - smallest) * uniform[:, :BOX_TRIES])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, fields
 from enum import IntEnum
@@ -110,7 +111,22 @@ class FramePlan:
     box: Tensor  # (N, 4) float64: what the result shows
 
 
-class FixedPlans(tuple[Plan | FramePlan, ...]):
+@dataclass(slots=True, eq=False)
+class CallPlan:
+    """A function in plain torch, which runs between two passes and which no back end sees.
+
+    It takes (N, C, H, W) float32 images, which it may overwrite, and returns such images.
+    """
+
+    size: Size  # height and width of the result
+    function: Callable[[Tensor], Tensor]
+    check: Callable[[Tensor], None]  # that the result lies in [0, 1], if it is to be rounded to levels
+
+
+ImagePlan = Plan | FramePlan | CallPlan  # what a transform draws
+
+
+class FixedPlans(tuple[ImagePlan, ...]):
     """Plans that are run again and again, unchanged, so a back end may keep what it derives from them."""
 
 

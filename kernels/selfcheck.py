@@ -8,7 +8,7 @@ from torch import Tensor
 
 from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
-from fastaug.kernels.mix_recipe import Recipe, Shape, seeds_for
+from fastaug.kernels.masks import Recipe, Shape, seeds_for
 from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, Step, moved
 
 _SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
@@ -112,22 +112,21 @@ def triton_failure(device: torch.device) -> str | None:
 
 def _triton_draws(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]]:
     """What each of Triton's other drawing kernels gives on `device`, and what the CPU's does."""
-    from fastaug.kernels.numba import masks as numba_mix_draws
-    from fastaug.kernels.triton import boxes
-    from fastaug.kernels.triton import draws as triton_draws
-    from fastaug.kernels.triton import masks as triton_masks
+    from fastaug.kernels.numba.masks import fill_mask
+    from fastaug.kernels.triton.draws import boxes, flat_dirichlet, hashes
+    from fastaug.kernels.triton.masks import draw_mask
 
     draws = Draws(derive_seed("parity"), torch.arange(_COUNT))
     seed, ids, sizes = draws.seed, draws.ids.to(device), torch.tensor([_SIZE], dtype=torch.float64)
-    yield "hashes", triton_draws.hashes(seed, ids), draws.hashes()
-    yield "weights", triton_draws.flat_dirichlet(seed, ids, 3), draws.dirichlet(1, 3)
+    yield "hashes", hashes(seed, ids), draws.hashes()
+    yield "weights", flat_dirichlet(seed, ids, 3), draws.dirichlet(1, 3)
     ranges = (0.08, 1.0), (0.75, 1.5)
-    yield "boxes", boxes.boxes(seed, ids, sizes.to(device), *ranges), draws.boxes(sizes, *ranges)
+    yield "boxes", boxes(seed, ids, sizes.to(device), *ranges), draws.boxes(sizes, *ranges)
     seeds, share, mask = seeds_for(seed), torch.tensor(0.3), torch.empty(_SIZE, dtype=torch.float32)
     for shape in (Shape.BLEND, Shape.BOX, Shape.PATCH):
         recipe = Recipe(range(shape, shape + 1), 1.0, (0.1, 0.8), 3.0, 1.0)
-        numba_mix_draws.fill_mask(0, seeds[:], (int(shape), 1), 0.3, recipe.scale, recipe.p, mask.numpy())
-        yield "masks", triton_masks.draw_mask(recipe, seeds, ids, _SIZE, share.to(device), None)[0], mask
+        fill_mask(0, seeds[:], (int(shape), 1), 0.3, recipe.scale, recipe.p, mask.numpy())
+        yield "masks", draw_mask(recipe, seeds, ids, _SIZE, share.to(device), None)[0], mask
 
 
 def _wrong_draws(device: torch.device) -> str | None:

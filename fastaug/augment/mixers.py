@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from fastaug.augment import image_checks
-from fastaug.augment.masks import draw_mask
 from fastaug.augment.seeding import Seeded
 from fastaug.common import checks
 from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.mix_recipe import Recipe, Shape
+from fastaug.kernels.masks import Recipe, Shape, draw_mask
 from fastaug.kernels.plan import MixPlan
 
 

@@ -18,7 +18,7 @@ from fastaug.kernels.numba.pixels import PATTERN
 from fastaug.kernels.numba.resize import fork_frame
 from fastaug.kernels.numba.runtime import host_memory
 from fastaug.kernels.numba.runtime.openmp import run_forked
-from fastaug.kernels.plan import Color, FixedPlans, FramePlan, MixPlan, Plan
+from fastaug.kernels.plan import Color, FixedPlans, FramePlan, ImagePlan, MixPlan, Plan
 
 _BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
 _NATIVE: dict[torch.dtype, np.dtype] = {torch.uint8: _BYTES, torch.float32: _FLOATS}
@@ -62,7 +62,7 @@ def _call(plan: Plan | FramePlan, shape: tuple[int, ...], source: np.dtype, writ
 
 
 def _calls(
-    plans: Sequence[Plan | FramePlan],
+    plans: Sequence[ImagePlan],
     count: int,
     shape: tuple[int, ...],
     source: torch.dtype,
@@ -104,14 +104,14 @@ def _tensor(batch: ndarray, ndim: int, dtype: torch.dtype, channels_last: bool |
 
 
 def execute(
-    plans: Sequence[Plan | FramePlan],
+    plans: Sequence[ImagePlan],
     images: Tensor,
     index: Tensor | None,
     dtype: torch.dtype | None,
     channels_last: bool | None,
     check: Callable[[Tensor], None] | None,
 ) -> Tensor:
-    """As `backends.execute`."""
+    """As `dispatch.execute`."""
     batch = _stored(images)
     rows = _every_row(len(batch)) if index is None else _array(index)
     count, make_calls = len(rows), _kept_calls if isinstance(plans, FixedPlans) else _calls

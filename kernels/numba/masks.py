@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float32, ndarray
 
 import numba
-from fastaug.kernels.mix_recipe import Shape
+from fastaug.kernels.masks import Shape
 from fastaug.kernels.numba.draws import uniform_at
 from fastaug.kernels.numba.runtime.jit import entry, inlined
 

@@ -7,8 +7,7 @@ import triton
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.dispatch import is_channels_last
 from fastaug.kernels.plan import Color, FramePlan, MixPlan, Plan
-from fastaug.kernels.triton import fused_pass
-from fastaug.kernels.triton import resize as triton_resize
+from fastaug.kernels.triton import fused_pass, resize
 from fastaug.kernels.triton.jit import launch
 from fastaug.kernels.triton.steps import LEVELS
 from fastaug.kernels.triton.tiles import TILE
@@ -58,9 +57,9 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
 
 def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
     source = (images, _dense(index), *images.stride())
-    _in_tiles(triton_resize.run_frame, out, *source, _dense(plan.window), _dense(plan.box), *plan.size)
+    _in_tiles(resize.run_frame, out, *source, _dense(plan.window), _dense(plan.box), *plan.size)
 
 
 def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
     source = (images, _dense(plan.partner), *images.stride())
-    _in_tiles(triton_resize.run_mix, out, *source, _dense(plan.mask), _dense(plan.patch), *images.shape[2:])
+    _in_tiles(resize.run_mix, out, *source, _dense(plan.mask), _dense(plan.patch), *images.shape[2:])

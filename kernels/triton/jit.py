@@ -1,7 +1,11 @@
 """How the GPU kernels are compiled and launched."""
 
 import inspect
+import os
+import tempfile
 from collections.abc import Callable
+from functools import cache
+from json import JSONDecodeError
 from typing import Any
 
 import torch
@@ -19,8 +23,19 @@ def entry(function: Callable[..., None]) -> Any:
     )
 
 
+@cache
+def _spare_cache() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="fastaug-triton-", ignore_cleanup_errors=True)
+
+
 def launch(kernel: Any, programs: int, out: Tensor, *arguments: Any, **options: Any) -> None:
     """Run `kernel(out, *arguments)` on the current stream of the card that holds `out`."""
+    # Pillow rounds after every product, so a fused multiply-add would move pixels.
+    options.update(num_warps=8, num_stages=1, enable_fp_fusion=False)
     with torch.cuda.device_of(out):
-        # Pillow rounds after every product, so a fused multiply-add would move pixels.
-        kernel[(programs,)](out, *arguments, **options, num_warps=8, num_stages=1, enable_fp_fusion=False)
+        try:
+            kernel[(programs,)](out, *arguments, **options)
+        except (OSError, JSONDecodeError, UnicodeDecodeError, ImportError):
+            # So fails a cache that is read-only, full or damaged, and Triton cannot compile without one.
+            os.environ["TRITON_CACHE_DIR"] = _spare_cache().name
+            kernel[(programs,)](out, *arguments, **options)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 import triton
 import triton.language as tl
-from fastaug.kernels.mix_recipe import Recipe, Seeds, Shape
+from fastaug.kernels.masks import Recipe, Seeds, Shape
 from fastaug.kernels.plan import Size
 from fastaug.kernels.triton.draws import unit
 from fastaug.kernels.triton.jit import entry, launch

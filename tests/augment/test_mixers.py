@@ -4,9 +4,9 @@ import torch.nn.functional as F
 from scipy import stats
 
 import fastaug as fa
-from fastaug.augment import masks
+from fastaug.kernels import masks
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.kernels.mix_recipe import seeds_for
+from fastaug.kernels.masks import seeds_for
 from tests.kernels.samples import noise
 
 

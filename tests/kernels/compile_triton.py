@@ -18,12 +18,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import fastaug as fa
-from fastaug.augment import masks
-from fastaug.kernels import dispatch
+from fastaug.kernels import dispatch, masks
 from fastaug.kernels.draws import derive_seed
-from fastaug.kernels.mix_recipe import seeds_for
+from fastaug.kernels.masks import seeds_for
 from fastaug.kernels.triton import backend as triton_backend
-from fastaug.kernels.triton import boxes
 from fastaug.kernels.triton import draws as triton_draws
 
 
@@ -67,7 +65,7 @@ def call_everything(count, size, first):
         masks.in_triton(mixer.recipe(), seeds_for(first), index[:1], size)
     triton_draws.uniform(derive_seed(first), index, size[0])
     triton_draws.flat_dirichlet(derive_seed(first), index, size[0])
-    boxes.boxes(derive_seed(first), index, torch.tensor([size]).double(), (0.1, 1.0), (0.5, 2.0))
+    triton_draws.boxes(derive_seed(first), index, torch.tensor([size]).double(), (0.1, 1.0), (0.5, 2.0))
     triton_draws.hashes(derive_seed(first), index)
 
 

@@ -13,7 +13,6 @@ import fastaug as fa
 from bench.wide import launches
 from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.kernels.triton import boxes as triton_boxes
 from fastaug.kernels.triton import draws as triton_draws
 from tests.kernels.runners import Runner
 from tests.kernels.samples import noise
@@ -60,7 +59,7 @@ def test_boxes_equal_those_of_the_cpu(scale, ratio):
     sizes = torch.randint(1, 500, (300, 2), generator=torch.Generator().manual_seed(0))
     draws, device = Draws(0, torch.arange(300)), "cuda" if torch.cuda.is_available() else "cpu"
     for given in (sizes.double(), sizes[:1].double()):
-        boxes = triton_boxes.boxes(draws.seed, draws.ids.to(device), given.to(device), scale, ratio)
+        boxes = triton_draws.boxes(draws.seed, draws.ids.to(device), given.to(device), scale, ratio)
         assert torch.equal(boxes.cpu(), draws.boxes(given, scale, ratio))
 
 

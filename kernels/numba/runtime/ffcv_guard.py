@@ -26,5 +26,5 @@ class _Numba:
 
 def guard_if_imported() -> None:
     for name in _MARKING:
-        if name in sys.modules:
+        if hasattr(sys.modules.get(name), "nb"):
             vars(sys.modules[name])["nb"] = _Numba()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from llvmlite import ir
 
+import numba
 from fastaug.kernels.numba.runtime.threads import split, team
 from numba import types
 from numba.core import cgutils
@@ -17,6 +18,18 @@ from numba.extending import intrinsic
 _PIXELS_PER_PART = 32_768  # passes over a pixel; the grain of torch's own loops
 _FAILED = 2  # a flag beside the 1 of a kernel that returns True
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
+
+
+def _can_fork() -> bool:
+    """Whether Numba still has the undocumented parts that `_task` and `forked` are made of."""
+    try:
+        context = numba.core.base.BaseContext
+        return all((context.call_internal_no_propagate, context.add_linking_libs, context.make_array))
+    except AttributeError:
+        return False
+
+
+_CAN_FORK = _can_fork()
 
 
 def _borrowed(context: Any, builder: Any, kind: Any, value: Any) -> Any:
@@ -61,6 +74,8 @@ def forked(kernel: Any) -> Any:
 
     `team` comes from `run_forked`, to which the entry must hand the result.
     """
+    if not _CAN_FORK:
+        return numba.njit(lambda arguments, team: 1 if kernel(*arguments, team[0], team[1]) else 0)
 
     @intrinsic
     def fork(typing: Any, arguments: Any, team: Any) -> Any:
@@ -93,7 +108,7 @@ def run_forked(forking: Callable[..., int], arguments: tuple, count: int, pixel_
     parts = min(count, count * pixel_passes // _PIXELS_PER_PART)
     if parts <= 1 or (threads := torch.get_num_threads()) == 1:
         flags = forking(arguments, (0, count, 1, 0, 1))
-    elif parallel := team():
+    elif _CAN_FORK and (parallel := team()):
         # Always the whole team: a smaller one would make OpenMP end the rest of its threads.
         flags = forking(arguments, (0, count, min(parts, threads), parallel, threads))
     else:

@@ -7,26 +7,75 @@ Numba's thread pools are left alone: one aborts after a fork, and another when t
 
 import ctypes
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import torch
 
 _PIXELS_PER_THREAD = 200_000  # passes over a pixel below which waking a thread costs more than it saves
-_PARALLEL = ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0), ctypes.c_void_p).value
+_FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
 _Result = TypeVar("_Result")
-# A forked child inherits OpenMP's team but not its threads, and would wait for them for ever.
-_TEAM_PROCESS = os.getpid()
 # Set beside decoders, from which the spinning team would take a core.
 spares_cores = ContextVar("spares_cores", default=False)
 
 
+def _find_parallel() -> int | None:
+    try:
+        return ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value
+    except (AttributeError, OSError):  # this torch does not use libgomp
+        return None
+
+
+def _was_forked() -> bool:
+    try:
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+    except OSError:
+        return False
+    return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+
+
+def _note_fork() -> None:
+    global in_forked_child
+    in_forked_child = True
+
+
+_PARALLEL, in_forked_child = _find_parallel(), _was_forked()
+os.register_at_fork(after_in_child=_note_fork)
+
+
+def is_stranded() -> bool:
+    """A thread that came through a fork has its OpenMP team but not the threads, and would wait for ever."""
+    return (
+        in_forked_child
+        and torch.get_num_threads() > 1
+        and threading.current_thread() is threading.main_thread()
+    )
+
+
 def team() -> int | None:
     """The address of the function that starts torch's OpenMP threads, or None where they are off limits."""
-    return _PARALLEL if os.getpid() == _TEAM_PROCESS and not spares_cores.get() else None
+    return None if spares_cores.get() or is_stranded() else _PARALLEL
+
+
+@cache
+def _stand_in(process: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(1, thread_name_prefix="fastaug")
+
+
+def on_new_team(call: Callable[[], _Result]) -> _Result:
+    """`call()` for a stranded thread, on which torch's own operations would hang too."""
+    inference, gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
+
+    def in_same_mode() -> _Result:
+        with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
+            return call()
+
+    return _stand_in(os.getpid()).submit(copy_context().run, in_same_mode).result()
 
 
 @cache

@@ -1,17 +1,50 @@
-"""Drawing a mixer's mask and patch from its recipe: in compiled code where there is some, else in torch."""
+"""A mixer's mask and patch. Each device draws the same from a recipe, in compiled code if it has some."""
+
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastaug.kernels import dispatch
-from fastaug.kernels.device_tables import constant
-from fastaug.kernels.draws import Draws
-from fastaug.kernels.mix_recipe import Recipe, Seeds, Shape, seeds_for
+from fastaug.kernels.device_tables import CPU, constant
+from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.kernels.plan import Size
 
 Masked = tuple[Tensor, Tensor | None]  # a `MixPlan`'s mask and patch
-_CPU = torch.device("cpu")
+
+
+class Shape(IntEnum):
+    BLEND = 0  # one share everywhere
+    BOX = 1  # a hole of the partner's share, which the borders clip
+    PATCH = 2  # a hole that the whole partner is shrunk into
+    NOISE = 3  # ones where a smooth field is highest
+
+
+class Recipe(NamedTuple):
+    shapes: range  # of `Shape`s, of which each batch gets one
+    alpha: float  # the own image's share is drawn from Beta(alpha, alpha)
+    scale: tuple[float, float]  # of a patch's sides
+    decay_power: float  # of the noise's spectrum
+    p: float  # the other batches get a mask of ones
+
+
+class Seeds(NamedTuple):
+    """One for each thing that is drawn once for a batch, under the id of its first sample."""
+
+    place: int
+    shape: int
+    applies: int
+    share: int
+    noise: int
+
+
+@lru_cache(maxsize=64)
+def seeds_for(seed: int) -> Seeds:
+    shared = derive_seed(seed, "shared")
+    return Seeds(shared, *(derive_seed(shared, name) for name in ("mixer", "apply", "share", "noise")))
 
 
 def draw_mask(recipe: Recipe, draws: Draws, size: Size) -> Masked:
@@ -31,7 +64,7 @@ def _amplitudes(size: Size, decay_power: float) -> Tensor:
 def _field_on_cpu(recipe: Recipe, seeds: Seeds, ids: np.ndarray, size: Size) -> np.ndarray:
     from fastaug.kernels.numba.draws import uniform
 
-    amplitudes = constant(_CPU, _amplitudes, size, recipe.decay_power).numpy()
+    amplitudes = constant(CPU, _amplitudes, size, recipe.decay_power).numpy()
     # `Draws.normal` but for a factor, which cannot change the order of the pixels. NumPy's calls are cheaper.
     noise = uniform(seeds.noise, ids, amplitudes.size).reshape(size[0], -1)
     noise *= 2
@@ -44,11 +77,8 @@ def _field_on_cpu(recipe: Recipe, seeds: Seeds, ids: np.ndarray, size: Size) -> 
 def _on_cpu(recipe: Recipe, seeds: Seeds, ids: Tensor, size: Size) -> Masked:
     from fastaug.kernels.numba.masks import fill_mask
 
-    mask, shapes, first = (
-        np.empty(size, np.float32),
-        (recipe.shapes.start, len(recipe.shapes)),
-        ids.numpy()[:1],
-    )
+    mask, first = np.empty(size, np.float32), ids.numpy()[:1]
+    shapes = recipe.shapes.start, len(recipe.shapes)
     share = -1.0 if recipe.alpha == 1 else _share(recipe, seeds, ids[:1]).item()
     patch, ones = fill_mask(first.item(), seeds[:], shapes, share, recipe.scale, recipe.p, mask)
     if ones:
@@ -78,10 +108,10 @@ def _noise_order(recipe: Recipe, seeds: Seeds, ids: Tensor, size: Size) -> Tenso
 
 
 def in_triton(recipe: Recipe, seeds: Seeds, ids: Tensor, size: Size) -> Masked:
-    from fastaug.kernels.triton import masks as triton_masks
+    from fastaug.kernels.triton.masks import draw_mask
 
     order = _noise_order(recipe, seeds, ids, size) if Shape.NOISE in recipe.shapes else None
-    return triton_masks.draw_mask(recipe, seeds, ids, size, _share(recipe, seeds, ids), order)
+    return draw_mask(recipe, seeds, ids, size, _share(recipe, seeds, ids), order)
 
 
 def _outside(start: Tensor, stop: Tensor, size: Size) -> Tensor:
