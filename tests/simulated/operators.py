@@ -104,7 +104,6 @@ _REPLACED = {
     "numpy": _numpy,
     "__array__": lambda tensor, dtype=None: _numpy(tensor).astype(dtype or _numpy(tensor).dtype, copy=False),
     "pin_memory": _pin,
-    "record_stream": lambda tensor, stream: None,
 }
 
 

@@ -140,6 +140,7 @@ def _replace_nccl_by_gloo():
 
 def install(capability):
     vars(torch.cuda).update(_cuda_functions(capability))
+    torch.Tensor.record_stream = lambda tensor, stream: None
     # Dynamo, optimisers and DataLoader would reach the driver through this other door.
     torch.accelerator.is_available = lambda: False
     torch.accelerator.current_accelerator = lambda check_available=False: None
