@@ -1,9 +1,12 @@
-"""The peers of the step benchmarks must do the work that they stand for."""
+"""The benchmarks time fairly, and their peers do the work that they stand for."""
+
+import weakref
 
 import pytest
 import torch
 
 import fastaug as fa
+from bench.harness import timing
 from bench.harness.costs import peak_mebibytes
 from bench.harness.step_cases import Case
 from bench.harness.timing import Setting
@@ -31,9 +34,50 @@ def test_the_plain_attack_takes_our_step(loss):
     torch.testing.assert_close(plain, ours)
 
 
-def test_peak_memory_counts_what_is_held_at_once(device):
+@pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.real_gpu])])
+def test_peak_memory_counts_what_is_held_at_once(kind):
+    device = torch.device(kind)
+
     def work():
         for _ in range(3):
             torch.ones(2**20, device=device).neg()
 
     assert peak_mebibytes(work, device) == pytest.approx(8, abs=0.01)
+
+
+@pytest.mark.parametrize("cost", [0.001, 0.07, 3.0])
+def test_a_round_lasts_its_time_though_a_gpu_takes_work_at_once(cost, monkeypatch):
+    host = device = 0.0  # their clocks
+    waits = []
+
+    def work():
+        nonlocal host, device
+        host += 1e-5
+        device = max(device, host) + cost
+        return 10
+
+    def synchronize(_):
+        nonlocal host
+        waits.append(host := device)
+
+    monkeypatch.setattr(timing, "perf_counter", lambda: host)
+    monkeypatch.setattr(timing, "synchronize", synchronize)
+    images, elapsed = timing.timed(work, 1.0, torch.device("cuda"))
+    assert 1.0 <= elapsed <= 1.001 + cost and len(waits) <= 12
+    assert images / elapsed == pytest.approx(10 / cost, rel=0.001)
+
+
+@pytest.mark.gpu
+def test_large_contenders_are_never_on_a_gpu_together():
+    alive = weakref.WeakSet()
+
+    def build():
+        assert not alive
+
+        def work():
+            return int(work in alive)  # which makes it a reference cycle
+
+        alive.add(work)
+        return work
+
+    assert len(timing.speeds_apart([build] * 3, 0, torch.device("cuda"))) == 3 and not alive

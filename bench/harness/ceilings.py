@@ -5,15 +5,16 @@ from functools import cache
 import torch
 import torch.nn.functional as F
 
+from bench.harness.timing import Work, speeds
 from fastaug.evaluation.network import true_fp32
-from fastaug.profiler.timing import Work, speeds
 
 _COPIED_BYTES = 2**28  # far more than any cache holds
+_SECONDS = 0.25
 _MATRIX_SIDES = {"cpu": (1024, 2048), "cuda": (4096, 8192)}
 
 
 def _best(works: list[Work], device: torch.device) -> float:
-    return max(speed.fastest for speed in speeds(works, 0.25, device))
+    return max(speed.fastest for speed in speeds(works, _SECONDS, device))
 
 
 def copy_bandwidth(device: torch.device) -> float:

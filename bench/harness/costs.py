@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from bench.harness.ceilings import matrix_products
+from bench.harness.timing import Speed
 from fastaug.common.precision import PRECISIONS
-from fastaug.profiler.timing import Speed
 
 
 class _Counting(TorchDispatchMode):

@@ -1,6 +1,6 @@
-"""Run in a fresh process by bench/startup.py: the time from `import torch` to a first batch, and the memory.
+"""Run by the suites in a fresh process: the time from `import torch` to a first batch, and the memory.
 
-python -m bench.first_batch LIBRARY[:PIPELINE] SOURCE SIDE DEVICE
+python -m bench.harness.first_batch LIBRARY[:PIPELINE] SOURCE SIDE DEVICE
 """
 
 import json

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,11 +11,10 @@ import fastaug as fa
 from bench.harness.costs import share_of_ceiling
 from bench.harness.images import CLASSES
 from bench.harness.step_cases import Case
-from bench.harness.timing import Row, Setting, percent, race
+from bench.harness.timing import Row, Setting, Speed, percent, race, race_apart, speeds
 from bench.peers import training
 from fastaug.common.precision import autocast
 from fastaug.kernels.draws import Draws
-from fastaug.profiler.timing import Speed, speeds
 from fastaug.training.cuda_graphs import Graphed
 from fastaug.training.learner import training_on
 from fastaug.training.selfcheck import graph_disagreement
@@ -43,17 +43,20 @@ def _views_share(case: Case, step: Speed) -> str:
 
     replayed = Graphed(views, device) if images.is_cuda else views
     (speed,) = speeds(
-        [lambda: len(replayed(images, ids.add_(len(ids)))[0])], 0.3, device, warm_up=case.warm_up
+        [lambda: len(replayed(images, ids.add_(len(ids)))[0])],
+        case.setting.seconds / 5,
+        device,
+        warm_up=case.warm_up,
     )
     return percent(step.images_per_s / speed.images_per_s, most=_MOST_FOR_VIEWS if images.is_cuda else None)
 
 
 def _step_row(case: Case, target: float) -> Row:
     device = case.setting.device
-    row = race(
+    row = race_apart(
         f"AugRmixAT step, {case.title}, {case.precision}",
-        case.ours(compile="off"),
-        {training.PUBLISHED: case.peer(training.Style())},
+        partial(case.ours, compile="off"),
+        {training.PUBLISHED: partial(case.peer, training.Style())},
         case.setting,
         check=case.check,
         target=None if case.precision == "fp32" else target,
@@ -99,10 +102,10 @@ def _attack_row(case: Case) -> Row:
 
 
 def _dualaug_row(case: Case) -> Row:
-    return race(
+    return race_apart(
         f"DualAug step, {case.title}, {case.precision}",
-        case.ours(compile="off"),
-        {"our step without DualAug": case.ours(compile="off", selection="basic")},
+        partial(case.ours, compile="off"),
+        {"our step without DualAug": partial(case.ours, compile="off", selection="basic")},
         case.setting,
         check=case.check,
         target=1 / 1.8,

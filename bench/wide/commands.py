@@ -18,9 +18,8 @@ from torchvision import transforms
 
 from bench.harness.images import CLASSES, real_batch
 from bench.harness.step_cases import Case
-from bench.harness.timing import Facts, Figures, Row, Setting, Speed, Work, compared, percent
+from bench.harness.timing import Facts, Figures, Row, Setting, Speed, Work, compared, percent, speeds
 from bench.peers import training
-from fastaug.profiler.timing import speeds
 from fastaug.training.learner import training_on
 
 _BATCH_SIZE = 128

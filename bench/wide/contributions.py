@@ -6,10 +6,9 @@ from dataclasses import replace
 import torch
 
 from bench.harness.step_cases import Case, prevent_folding
-from bench.harness.timing import Figures, Setting
+from bench.harness.timing import Figures, Setting, Work, speeds
 from bench.headline.step import CASES
 from bench.peers import training
-from fastaug.profiler.timing import Work, speeds
 from fastaug.training.learner import training_on
 
 

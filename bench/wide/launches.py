@@ -27,6 +27,7 @@ from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws
 
 BATCH = 128
+_SIDES = (32, 224)
 _META = torch.device("meta")
 _NO_KERNEL = {"empty", "empty_like", "empty_strided", "new_empty", "_unsafe_view"}
 Call = Callable[[Tensor, Tensor], Any]  # on images and labels
@@ -130,7 +131,7 @@ def cases(side: int) -> Iterator[tuple[str, Callable[[str], Call], torch.dtype, 
 def rows(setting: Setting) -> Iterator[Figures]:
     if find_spec("triton") is None:
         return
-    for side in (32, 224):
+    for side in _SIDES:
         for name, build, dtype, reads in cases(side):
             images = torch.empty(BATCH, side, side, 3, dtype=dtype, device=_META).permute(0, 3, 1, 2)
             ours, result = count(build("triton"), images)

@@ -13,13 +13,12 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import fastaug as fa
 from bench.harness.corpora import Corpora, Corpus
-from bench.harness.timing import Row, Setting, Work, compared, on_threads
+from bench.harness.timing import Row, Setting, Speed, Work, compared, on_threads, speeds
 from bench.peers import loaders as peers
 from fastaug.common.extras import is_installed
 from fastaug.kernels.draws import Draws
 from fastaug.pipelines.engines.select import PIPELINES
 from fastaug.pipelines.pack import pack
-from fastaug.profiler.timing import Speed, speeds
 
 _FORMS = {
     "arrays": "arrays",
@@ -94,6 +93,10 @@ THREAD_CASES = (
 GROWTH_CASES = (
     (Case("folder", 32, 128, 1024), ("stream", "dali")),
     (Case("raw_beton", 32, 128, 4096, _FLOAT, augmix=True), ("resident", "stream", "ffcv")),
+)
+PACKING_CASES = (
+    ("32x32 JPEG files, stored raw", 32, 8192, "raw"),
+    ("photos as JPEG, which FFCV encodes again", None, 256, "jpeg"),
 )
 
 
@@ -220,8 +223,8 @@ class Matrix:
         for case, names in GROWTH_CASES:
             yield from (self.growth(case, name) for name in filter(is_installed, names))
         if is_installed("ffcv"):
-            yield self.packing("32x32 JPEG files, stored raw", self._corpora(32, 8192), "raw")
-            yield self.packing("photos as JPEG, which FFCV encodes again", self._corpora(None, 256), "jpeg")
+            for name, side, count, encoding in PACKING_CASES:
+                yield self.packing(name, self._corpora(side, count), encoding)
 
 
 def rows(setting: Setting) -> Iterator[Row]:

@@ -14,11 +14,10 @@ from torchvision.transforms import v2
 import fastaug as fa
 from bench.harness.ceilings import copy_bandwidth
 from bench.harness.images import CLASSES, real_batch
-from bench.harness.timing import Facts, Figures, Row, Setting, Work, compared, on_threads, race
+from bench.harness.timing import Facts, Figures, Row, Setting, Work, compared, on_threads, race, speeds
 from bench.headline.mixers import PLAIN, check, labels_for, mixing
 from bench.peers.mixers import Views, plain
 from fastaug.kernels.draws import Draws
-from fastaug.profiler.timing import speeds
 
 NAMES = ("Mixup", "CutMix", "ResizeMix", "FMix", "RMix")
 _SMALL, _MEDIUM, _ODD, _LARGE = (32, 32), (64, 64), (45, 61), (224, 224)

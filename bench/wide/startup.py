@@ -20,7 +20,17 @@ from fastaug.common.extras import is_installed
 
 _TABLE = "From the end of `import torch` to the first batch"
 _TARGET_S = 1.0
-_SAMPLES = 50_000
+_SAMPLES, _PHOTOS = 50_000, 1024
+_CACHES = ("NUMBA_CACHE_DIR", "TRITON_CACHE_DIR")
+_OPTIONS = ("--version", "--help")
+# A row's name, the form of its source, the side of its images, and its peer.
+_CASES = [
+    ("A bare transform, 32x32", "batch", 32, "torchvision"),
+    ("50,000 images of 32x32 in arrays", "arrays", 32, "torchvision"),
+    ("50,000 JPEGs of 32x32 in class folders", "folders", 32, "torchvision"),
+    ("50,000 images of 32x32 in a raw .beton", "beton", 32, "ffcv"),
+    ("1,024 photos, to 224, which stay decoded", "photos", 224, "dali"),
+]
 PEERS = {"torchvision": "torchvision", "dali": "DALI, without AugMix", "ffcv": "FFCV, without AugMix"}
 
 
@@ -58,7 +68,7 @@ def _warm(name: str, source: Path, side: int, peer: str, setting: Setting) -> Fi
 
 
 def _cold(source: Path, scratch: Path, setting: Setting) -> Figures:
-    caches = {"NUMBA_CACHE_DIR": str(scratch / "numba"), "TRITON_CACHE_DIR": str(scratch / "triton")}
+    caches = {variable: str(scratch / variable) for variable in _CACHES}
     run = in_fresh_process("fastaug", source, 32, setting, **caches)
     facts: Facts = {"fastaug, s": run["seconds"], "Peak memory, MiB": run["mebibytes"]}
     return Figures(_TABLE, "The class folders on the first run after installing, which compiles", facts)
@@ -81,13 +91,12 @@ def rows(setting: Setting) -> Iterator[Figures]:
         np.savez(scratch / "arrays.npz", *corpus.arrays)
         np.save(scratch / "batch.npy", corpus.arrays[0][: first_batch.BATCH_SIZE])
         in_fresh_process("fastaug", folders, 32, setting)  # writes the bytecode
-        yield _warm("A bare transform, 32x32", scratch / "batch.npy", 32, "torchvision", setting)
-        yield _warm("50,000 images of 32x32 in arrays", scratch / "arrays.npz", 32, "torchvision", setting)
-        yield _warm("50,000 JPEGs of 32x32 in class folders", folders, 32, "torchvision", setting)
-        yield _warm("50,000 images of 32x32 in a raw .beton", corpus.raw_beton, 32, "ffcv", setting)
+        sources = {"batch": scratch / "batch.npy", "arrays": scratch / "arrays.npz"}
+        sources |= {"folders": folders, "beton": corpus.raw_beton}
         if (setting.data / "photos").is_dir():
-            yield _warm(
-                "1,024 photos, to 224, which stay decoded", corpora(None, 1024).folder, 224, "dali", setting
-            )
+            sources["photos"] = corpora(None, _PHOTOS).folder
+        for title, form, side, peer in _CASES:
+            if form in sources:
+                yield _warm(title, sources[form], side, peer, setting)
         yield _cold(folders, scratch, setting)
-    yield from map(_command, ("--version", "--help"))
+    yield from map(_command, _OPTIONS)

@@ -13,12 +13,11 @@ from torch import Tensor
 import fastaug as fa
 from bench.harness.ceilings import copy_bandwidth
 from bench.harness.images import real_batch
-from bench.harness.timing import Facts, Figures, Row, Setting, Work, on_threads, race
+from bench.harness.timing import Facts, Figures, Row, Setting, Work, on_threads, race, speeds, timed
 from bench.harness.transform_calls import Inputs, Peer, Peers, check_against_kornia, repeated
 from bench.harness.transform_cases import Sizes, ours
 from fastaug.augment.base import Transform
 from fastaug.kernels.plan import Size
-from fastaug.profiler.timing import speeds, timed
 
 
 class Form(NamedTuple):
@@ -42,6 +41,7 @@ _SCALED = {"cpu": [(_SMALL, 1024), (_LARGE, 64)], "cuda": [(_SMALL, 4096), (_LAR
 _DISTINCT = 128  # images, which larger batches repeat
 _TIME_SHARE = 0.012  # of `Setting.seconds`, for each contender of a cell
 _BYTES_PER_SECOND = 2**27  # a batch is left out if it is larger than this times `Setting.seconds`
+_LEAST_BYTES = 2**20  # the limit if there are no seconds
 _PROBED_PIXELS, _CHECKED_PIXELS = 2**17, 2**12
 _CLOSE = 1.5  # a peer is timed in full if its probe took at most this many times the quickest
 
@@ -120,7 +120,7 @@ def _scaling(line: str, transform: Transform, tenfold: Tensor, setting: Setting)
 
 
 def rows(setting: Setting) -> Iterator[Row | Figures]:
-    most_bytes, on_cpu = _BYTES_PER_SECOND * setting.seconds, setting.device.type == "cpu"
+    most_bytes, on_cpu = _BYTES_PER_SECOND * setting.seconds or _LEAST_BYTES, setting.device.type == "cpu"
     setting, checked = replace(setting, seconds=_TIME_SHARE * setting.seconds), set[tuple]()
     folders = {size: setting.data / ("cifar10-jpeg/test" if size == _SMALL else "photos") for size in _SIZES}
     pictures = {
