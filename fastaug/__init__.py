@@ -26,6 +26,7 @@ _EXPORTS = {
     "evaluation": ("evaluate",),
     "pipelines": ("Loader",),
     "attacks.base": ("Attack",),
+    "pipelines.sources.base": ("Source",),
     "attacks.pgd": ("PGD",),
     "methods.baselines": ("IAT", "PGDAT", "TRADES", "AugMixJSD"),
     "methods.dualaug": ("DualAug",),
@@ -76,6 +77,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.methods.losses import soft_cross_entropy as soft_cross_entropy
     from fastaug.models.builtin import create_model as create_model
     from fastaug.pipelines import Loader as Loader
+    from fastaug.pipelines.sources.base import Source as Source
     from fastaug.profiler.api import benchmark as benchmark
     from fastaug.runs.folder import load_model as load_model
 else:

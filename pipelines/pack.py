@@ -72,7 +72,7 @@ class _Encoder:
 
     def _encode(self, source: Source, index: int) -> _Sample:
         stored = source.read(index)
-        picture = Picture(stored, partial(source.describe, index))
+        picture = Picture(stored, partial(source.describe, index), source)
         whole = picture.pixels()  # also where the file is kept, so that damage shows now
         pixels = self._shrunk(whole if whole.shape[2] == 3 else whole.repeat(3, axis=2))
         height, width, _ = pixels.shape

@@ -14,7 +14,7 @@ from torch.utils.data import IterableDataset
 
 from fastaug.pipelines.sources import cifar, folders, numpy_files
 from fastaug.pipelines.sources.arrays import ArraySource
-from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.base import Source, checked
 from fastaug.pipelines.sources.beton import BetonSource
 from fastaug.pipelines.sources.downloads import DOWNLOADS, fetch
 from fastaug.pipelines.sources.labels import few
@@ -191,7 +191,7 @@ def _find(source: Any) -> dict[str, Split]:
     if _is_path(source):
         return _at_path(source)
     if isinstance(source, Source):
-        return {WHOLE: Split(lambda: source)}
+        return {WHOLE: Split(partial(checked, source))}
     if isinstance(source, list | tuple) and source and all(_is_path(each) for each in source):
         return _among_files([Path(each).expanduser() for each in source])
     if _is_arrays(source):

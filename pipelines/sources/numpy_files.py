@@ -1,4 +1,4 @@
-"""Images and labels in .npy and .npz files, memory-mapped unless they are compressed."""
+"""Images and labels in .npy and .npz files, read as they are needed unless they are compressed."""
 
 import re
 import struct
@@ -6,11 +6,13 @@ import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from fastaug.pipelines.decode.picture import naming
+from fastaug.pipelines.decode.stored_arrays import FileRows, Rows
 from fastaug.pipelines.sources.arrays import ArraySource
 from fastaug.pipelines.sources.folders import entries
 from fastaug.pipelines.sources.labels import few
@@ -18,32 +20,42 @@ from fastaug.pipelines.sources.splits import WHOLE, Split, split_within
 
 _IMAGE_WORDS = frozenset({"x", "image", "images", "imgs", "data"})
 _LABEL_WORDS = frozenset({"y", "label", "labels", "target", "targets"})
-_Arrays = Mapping[str, Callable[[], np.ndarray]]  # by name, each loaded when it is called
+_Arrays = Mapping[str, Callable[[], np.ndarray | Rows]]  # by name, each loaded when it is called
 
 
-def _load_npy(path: Path) -> np.ndarray:
-    with naming(str(path)):
-        try:
-            return npy.open_memmap(path, mode="r")
-        except ValueError as error:
-            if "mmap length" in str(error):
-                raise EOFError from error
-            raise
+def _located(path: Path, header: IO[bytes], start: int) -> np.ndarray | Rows:
+    """The array whose .npy form begins at `start` in the file, and can be read from `header`."""
+    if npy.read_magic(header) == (1, 0):
+        shape, fortran, dtype = npy.read_array_header_1_0(header)
+        if len(shape) > 1 and not fortran and not dtype.hasobject:
+            return FileRows(path, start + header.tell(), shape, dtype)
+    header.seek(0)
+    return _read_whole(header)
 
 
-def _load_member(path: Path, name: str) -> np.ndarray:
+def _read_whole(file: IO[bytes]) -> np.ndarray:
+    try:
+        return npy.read_array(file, allow_pickle=False)
+    except ValueError as error:
+        if "EOF" in str(error) or "read all data" in str(error):
+            raise EOFError from error
+        raise
+
+
+def _load_npy(path: Path) -> np.ndarray | Rows:
+    with naming(str(path)), open(path, "rb") as file:
+        return _located(path, file, 0)
+
+
+def _load_member(path: Path, name: str) -> np.ndarray | Rows:
     with naming(f"{name} in {path}"), zipfile.ZipFile(path) as archive, archive.open(name) as member:
         info = archive.getinfo(name)
-        if info.compress_type != zipfile.ZIP_STORED or npy.read_magic(member) != (1, 0):
-            member.seek(0)
-            return npy.read_array(member, allow_pickle=False)
-        shape, fortran, dtype = npy.read_array_header_1_0(member)
-        if dtype.hasobject:
-            raise ValueError("it holds Python objects, and loading them could run code")
+        if info.compress_type != zipfile.ZIP_STORED:
+            return _read_whole(member)
         with open(path, "rb") as file:
             file.seek(info.header_offset + 26)  # the lengths of the two fields that end a zip entry's header
-            start = sum(struct.unpack("<HH", file.read(4))) + file.tell() + member.tell()
-        return np.memmap(path, dtype, "r", start, shape, "F" if fortran else "C")
+            start = sum(struct.unpack("<HH", file.read(4))) + file.tell()
+        return _located(path, member, start)
 
 
 def _words(name: str) -> frozenset[str]:
@@ -64,13 +76,15 @@ def _only(candidates: Sequence[str], words: frozenset[str], role: str, where: Pa
 
 def _open(loaders: _Arrays, where: Path) -> ArraySource:
     arrays = {name: load() for name, load in loaders.items()}
-    images = arrays[_only([name for name in arrays if arrays[name].ndim > 2], _IMAGE_WORDS, "images", where)]
-    fitting = [name for name, array in arrays.items() if array.ndim in (1, 2)]
-    return ArraySource(images, arrays[_only(fitting, _LABEL_WORDS, "labels", where)], str(where))
+    deep = [name for name, array in arrays.items() if len(array.shape) > 2]
+    flat = [name for name, array in arrays.items() if len(array.shape) in (1, 2)]
+    images = arrays[_only(deep, _IMAGE_WORDS, "images", where)]
+    labels = arrays[_only(flat, _LABEL_WORDS, "labels", where)]
+    return ArraySource(images, labels[np.arange(labels.shape[0])], str(where))
 
 
 def _splits(loaders: _Arrays, where: Path) -> dict[str, Split]:
-    groups: dict[str, dict[str, Callable[[], np.ndarray]]] = {}
+    groups: dict[str, dict[str, Callable[[], np.ndarray | Rows]]] = {}
     for name, load in loaders.items():
         groups.setdefault(split_within(name), {})[name] = load
     if len(groups) > 1:

@@ -1,6 +1,7 @@
 """Arrays and tensors, in memory and in .npy and .npz files."""
 
 import os
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -85,9 +86,45 @@ def test_several_image_files_may_share_their_labels(tmp_path):
         fa.Loader(tmp_path)
 
 
-def test_an_uncompressed_file_is_mapped_and_not_read(tmp_path):
-    np.savez(tmp_path / "data.npz", images=IMAGES, labels=LABELS)
-    assert isinstance(open_source(tmp_path / "data.npz").array.base, np.memmap)
+def test_an_uncompressed_file_is_not_read_as_a_whole(tmp_path):
+    np.savez(tmp_path / "data.npz", images=np.zeros((1000, 64, 64, 3), np.uint8), labels=np.zeros(1000, int))
+    open_source(tmp_path / "data.npz").pixels(0)  # imports and compiles
+    tracemalloc.start()
+    open_source(tmp_path / "data.npz").pixels(999)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1_000_000
+
+
+@pytest.mark.parametrize("change", ["reversed", "shorter", "cut"])
+@pytest.mark.parametrize("name", ["images.npy", "data.npz", "mapped"])
+@pytest.mark.parametrize("size", [None, 8])
+@pytest.mark.parametrize("pipeline", ["stream", "resident", "dali"])
+def test_a_file_that_changes_mid_epoch_is_named(extra, monkeypatch, tmp_path, pipeline, size, name, change):
+    if pipeline == "dali":
+        extra("nvidia.dali")
+    monkeypatch.setattr("fastaug.pipelines.engines.resident._PIXELS_PER_LOAD", 1)
+    path = tmp_path / ("images.npy" if name == "mapped" else name)
+
+    def save(labels):
+        images = np.broadcast_to(np.uint8(labels)[:, None, None, None], (len(labels), 40, 40, 3))
+        np.save(tmp_path / "images.npy", images)
+        np.save(tmp_path / "labels.npy", labels)
+        np.savez(tmp_path / "data.npz", images=images, labels=labels)
+
+    save(np.arange(200))
+    os.utime(path, (0, 0))  # so that the change shows on a file system with a coarse clock
+    source = (np.load(path, mmap_mode="r"), np.arange(200)) if name == "mapped" else path
+    options = {"num_workers": 0 if name == "mapped" else 2, "dtype": torch.uint8, "device": "cpu"}
+    batches = iter(fa.Loader(source, 4, size=size, pipeline=pipeline, **options))
+    next(batches)
+    if change == "cut":
+        os.truncate(path, 5000)
+    else:
+        save(np.arange(200 if change == "reversed" else 20)[::-1])
+    with pytest.raises(ValueError, match=f"{path.name}: the file has changed"):
+        for images, labels in batches:
+            assert images[:, 0, 0, 0].tolist() == labels.tolist()
 
 
 @pytest.mark.parametrize(
@@ -98,9 +135,9 @@ def test_an_uncompressed_file_is_mapped_and_not_read(tmp_path):
         (IMAGES.reshape(7, -1), LABELS, r"shape must be .* not \(90,\)"),
         (IMAGES[..., :2], LABELS, "with 1, 3 or 4 channels"),
         (np.broadcast_to(np.uint8(0), (7, 9000, 9000)), LABELS, "limit is 1 to 67,108,864 pixels"),
-        (IMAGES.astype(np.float32), LABELS, r"range \[0, 1\].*pass them as uint8"),
+        (IMAGES.astype(np.float32), LABELS, r"range \[0, 1\].*pixel_range="),
         (IMAGES / 64 - 2, LABELS, r"range \[0, 1\].*normalise with Loader's transform="),
-        (IMAGES * np.nan, LABELS, r"span \[nan, nan\]"),
+        (IMAGES * np.nan, LABELS, "pixels are NaN"),
         (IMAGES, np.eye(7), "one class id for each image"),
         (IMAGES, np.arange(7) / 2, "integer class ids"),
         (IMAGES, np.arange(7) - 1, "span -1 to 5"),

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 from torch.utils.data import ChainDataset, ConcatDataset, DataLoader, Dataset, Subset, TensorDataset
 from torchvision import transforms
-from torchvision.datasets import ImageFolder
+from torchvision.datasets import CIFAR10, ImageFolder
 
 import fastaug as fa
 from tests.pipelines.samples import assert_same, assert_within, everything, noise, picture
@@ -130,3 +130,111 @@ def test_a_datasets_own_error_keeps_its_type_and_names_the_sample():
 def test_what_is_no_source_is_refused(source):
     with pytest.raises(TypeError, match=r"a path, \(images, labels\) or a map-style Dataset"):
         fa.Loader(source)
+
+
+class Turned(Dataset):
+    """Each read draws an image and its label together."""
+
+    def __len__(self):
+        return 60
+
+    def __getitem__(self, index):
+        label = int(torch.randint(4, ()))
+        return torch.full((3, 4, 4), label, dtype=torch.uint8), label
+
+
+class Corrected(Turned):
+    classes, targets = list("abcd"), [index % 4 for index in range(60)]
+
+    def __getitem__(self, index):
+        label = 0 if index % 20 == 3 else self.targets[index]
+        return torch.full((3, 4, 4), label, dtype=torch.uint8), label
+
+
+@pytest.mark.parametrize("kind", [Turned, Corrected])
+@pytest.mark.parametrize(
+    "options", [{}, {"limit": 50}, {"classes": list("abcd")}, {"pipeline": "resident", "limit": 50}], ids=str
+)
+def test_a_label_comes_with_its_image_whatever_is_read_first(kind, options):
+    loader = fa.Loader(kind(), 16, device="cpu", **options)
+    assert len(loader.classes) == 4
+    for _ in range(2):
+        images, labels = everything(loader)
+        assert images[:, 0, 0, 0].tolist() == labels
+
+
+def test_classes_renumber_the_labels_of_items():
+    images, labels = everything(fa.Loader(Corrected(), 16, classes=list("dcba"), device="cpu"))
+    assert (3 - images[:, 0, 0, 0]).tolist() == labels
+
+
+class Halved(ImageFolder):
+    def __getitem__(self, index):
+        image, label = super().__getitem__(index)
+        return image, label // 2
+
+
+class Backwards(Subset):
+    def __getitem__(self, index):
+        return super().__getitem__(len(self) - 1 - index)
+
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
+def edited(dataset, **attributes):
+    vars(dataset).update({name: edit(getattr(dataset, name)) for name, edit in attributes.items()})
+    return dataset
+
+
+def cifar():
+    dataset = CIFAR10.__new__(CIFAR10)
+    vars(dataset).update(data=np.stack(IMAGES), targets=list(LABELS), classes=list("abc"))
+    dataset.transform, dataset.target_transform = transforms.ToTensor(), None
+    return dataset
+
+
+RELABELLED = {
+    "subclass": Halved,
+    "subclass of Subset": lambda *given: Backwards(ImageFolder(*given), range(3, 23)),
+    "target_transform": lambda *given: ImageFolder(*given, target_transform=lambda label: 2 - label),
+    "targets": lambda *given: edited(ImageFolder(*given), targets=lambda old: old[::-1]),
+    "samples": lambda *given: edited(
+        ImageFolder(*given), samples=lambda old: [(p, 4 - n) for p, n in old[2:]]
+    ),
+    "CIFAR's targets": lambda *given: edited(cifar(), targets=lambda old: torch.tensor(old[::-1])),
+}
+
+
+@pytest.mark.parametrize("kind", RELABELLED)
+@pytest.mark.parametrize("direct", [True, False])
+def test_a_relabelled_dataset_gives_its_items_labels(numbered, kind, direct):
+    steps = [transforms.ToTensor()] + [torch.clone] * (not direct)
+    dataset = RELABELLED[kind](numbered(23), transforms.Compose(steps))
+    for limit in (None, 3):
+        loader = fa.Loader(dataset, 4, limit=limit, device="cpu")
+        assert len(loader.classes) > max(label for _, label in dataset)
+        assert_same(loader, DataLoader(loader.dataset, 4))
+    assert set(everything(loader)[1]) == {int(label) for _, label in dataset}  # the limit is balanced
+
+
+@pytest.mark.parametrize("pipeline", ["resident", "stream"])
+def test_labels_that_are_edited_between_epochs_take_effect(numbered, pipeline):
+    folder, small = ImageFolder(numbered(23), transforms.ToTensor()), cifar()
+    tensors = TensorDataset(torch.zeros(7, 3, 4, 4), torch.tensor(LABELS))
+    datasets = [folder, Subset(small, [3, 0]), tensors]
+    loaders = [fa.Loader(dataset, 4, pipeline=pipeline, device="cpu") for dataset in datasets]
+    for loader in loaders:
+        list(loader)
+    folder.samples[0], small.targets[0], tensors.tensors[1][0] = (folder.samples[0][0], 2), 2, 2
+    for loader, dataset in zip(loaders, datasets, strict=True):
+        assert everything(loader)[1] == [label for _, label in dataset]
+    folder.samples.reverse()
+    with pytest.raises(ValueError, match="has changed since its loader was made"):
+        list(loaders[0])
+
+
+def test_a_limit_opens_no_more_of_an_image_folder_than_it_takes(numbered):
+    opened = []
+    fa.Loader(ImageFolder(numbered(23), lambda image: opened.append(0) or image), limit=3, device="cpu")
+    assert len(opened) < 4

@@ -1,0 +1,136 @@
+"""Data sets of Hugging Face's `datasets` library, which is imported only if the user has done so."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fastaug.pipelines.decode.picture import Stored
+from fastaug.pipelines.decode.user_images import as_stored, channels_of
+from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.labels import class_ids
+
+_IMAGE_KEYS = frozenset({"image", "images", "img", "pixel_values"})
+_LABEL_KEYS = frozenset({"label", "labels", "fine_label", "coarse_label"})
+_RARER_LABEL_KEYS = frozenset({"target", "class", "cls", "category"})
+_NAME = "the Hugging Face data set"
+_CHOOSE = "keep one with dataset.select_columns([IMAGE, LABEL])"
+
+
+def is_dataset(dataset: Any) -> bool:
+    return isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ()))
+
+
+def _only_key(candidates: list[Any], among: list[Any], role: str, name: str, advice: str = _CHOOSE) -> Any:
+    if len(candidates) > 1:
+        raise ValueError(f"any of {', '.join(map(str, candidates))} could be the {role} of {name}; {advice}")
+    if not candidates:
+        raise ValueError(
+            f"cannot tell which of {', '.join(map(str, among))} is the {role} of {name}; name it {role!r}"
+        )
+    return candidates[0]
+
+
+def _shown(dataset: Any) -> dict[str, Any]:
+    """The features of the columns that an item is made from."""
+    every = dataset.format["output_all_columns"]
+    return {
+        name: kind for name, kind in dataset.features.items() if every or name in dataset.format["columns"]
+    }
+
+
+def _label_keys(keys: list[Any], declared: list[str]) -> list[Any]:
+    """Those that may hold the label, going by their names and by those that are `declared` to."""
+    usual = [key for key in keys if key in declared or str(key).lower() in _LABEL_KEYS]
+    return usual or [key for key in keys if str(key).lower() in _RARER_LABEL_KEYS]
+
+
+def _label_columns(dataset: Any) -> list[str]:
+    import datasets
+
+    features = _shown(dataset)
+    declared = [name for name, kind in features.items() if isinstance(kind, datasets.ClassLabel)]
+    return _label_keys(list(features), declared)
+
+
+def _image_columns(dataset: Any) -> list[str]:
+    import datasets
+
+    features = _shown(dataset)
+    declared = [name for name, kind in features.items() if isinstance(kind, datasets.Image)]
+    return declared or [name for name in features if name.lower() in _IMAGE_KEYS]
+
+
+def item_keys(item: Mapping[Any, Any], dataset: Any, name: str) -> tuple[Any, Any]:
+    """The keys of the image and of the label in an item of any Dataset that gives dicts."""
+    keys, advice = list(item), "let its items hold only one"
+    images, labels = (_image_columns(dataset), _label_columns(dataset)) if is_dataset(dataset) else ([], [])
+    images = [key for key in keys if key in images or str(key).lower() in _IMAGE_KEYS]
+    images = images or [key for key in keys if isinstance(item[key], Image.Image)]
+    return (
+        _only_key(images, keys, "image", name, advice),
+        _only_key(_label_keys(keys, labels), keys, "label", name, advice),
+    )
+
+
+def class_names(dataset: Any) -> list[str] | None:
+    columns = _label_columns(dataset)
+    return getattr(dataset.features[columns[0]], "names", None) if len(columns) == 1 else None
+
+
+def hidden(sample: str) -> ValueError:
+    return ValueError(
+        f"{sample} has no label (-1 or None), as in a test split whose labels are kept secret; "
+        "use a split that has labels, or leave those samples out"
+    )
+
+
+class HuggingFaceSource(Source):
+    """Image files are taken as they are stored, so that they are decoded as any others are."""
+
+    def __init__(self, dataset: Any) -> None:
+        import datasets
+
+        super().__init__(_NAME)
+        features = _shown(dataset)
+        self._column = _only_key(_image_columns(dataset), list(features), "image", _NAME)
+        label = _only_key(_label_columns(dataset), list(features), "label", _NAME)
+        self._read_labels(dataset.with_format(None).select_columns([label]).with_format("arrow")[:][label])
+        self.names = self.names or class_names(dataset)
+        self._feature = features[self._column]
+        rows = dataset.select_columns([self._column])
+        if not isinstance(self._feature, datasets.Image):
+            # NumPy's format would otherwise widen uint16 to int64.
+            is_array = isinstance(self._feature, datasets.Array2D | datasets.Array3D)
+            self._rows = rows.with_format("numpy", **({"dtype": self._feature.dtype} if is_array else {}))
+        elif self._feature.mode is None:
+            self._rows = rows.with_format(None).cast_column(self._column, datasets.Image(decode=False))
+        else:
+            self._rows = rows.with_format(None)
+        if len(self):
+            self.channels = channels_of(as_stored(self._image(0), lambda: self.describe(0)))
+
+    def _read_labels(self, column: Any) -> None:
+        values = None if column.null_count else np.array(column.to_pylist())
+        if values is None or (values.dtype.kind == "i" and (values == -1).any()):
+            raise hidden(f"a sample of {_NAME}")
+        self.labels, self.names = class_ids(values, _NAME)
+
+    def read(self, index: int) -> Stored:
+        return as_stored(self._image(index), lambda: self.describe(index), self.channels)
+
+    def _image(self, index: int) -> Any:
+        image = self._rows[int(index)][self._column]
+        if image is None:
+            return b""  # no image, and so unreadable
+        if isinstance(image, dict):
+            if image["bytes"] is not None:
+                return image["bytes"]
+            if os.path.isfile(image["path"]):
+                with open(image["path"], "rb") as file:
+                    return file.read()
+            image = type(self._feature)().decode_example(image)  # in an archive, or on a server
+        return image
