@@ -21,7 +21,7 @@ _EXPORTS = {
     ),
     "augment.policies.files": ("load_policy",),
     "augment.random_apply": ("RandomApply",),
-    "augment.base": ("Compose",),
+    "augment.base": ("Compose", "Transform"),
     "profiler.api": ("benchmark",),
     "evaluation": ("evaluate",),
     "pipelines": ("Loader",),
@@ -43,6 +43,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.attacks.pgd import PGD as PGD
     from fastaug.augment.augmix import AugMix as AugMix
     from fastaug.augment.base import Compose as Compose
+    from fastaug.augment.base import Transform as Transform
     from fastaug.augment.color import ColorJitter as ColorJitter
     from fastaug.augment.color import GaussianBlur as GaussianBlur
     from fastaug.augment.color import RandomGrayscale as RandomGrayscale

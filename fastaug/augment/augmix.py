@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastaug.augment import image_checks
-from fastaug.augment.base import Draft, Transform
-from fastaug.augment.ops import ENHANCE_OPS, INTERPOLATIONS, SIZED_OPS, WARPS, kinds_of, lower
+from fastaug.augment.base import Transform
+from fastaug.augment.draft import Draft
+from fastaug.augment.ops import ENHANCE_OPS, SIZED_OPS, WARPS, kinds_of, lower
 from fastaug.augment.pointwise import Fill
+from fastaug.augment.settings import FILL, INTERPOLATION, Setting
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
@@ -56,12 +57,26 @@ def _depth_thresholds() -> Tensor:
     return torch.arange(_MAX_DEPTH) / _MAX_DEPTH
 
 
+def _ops(name: str, names: Sequence[str]) -> tuple[str, ...]:
+    if not names or isinstance(names, str):
+        raise ValueError(f"{name} must be a list of at least one name")
+    return tuple(checks.choice("op", each, _MAGNITUDES) for each in names)
+
+
 class AugMix(Transform):
     """Blend each image with `mixture_width` chains of random ops.
 
     Chains have `chain_depth` ops, or 1 to 3 if that is -1. The ops are the original nine, those and the
     four enhance ops with `all_ops`, or the names in `ops`.
     """
+
+    severity = Setting(checks.number, 0.1, 10)
+    mixture_width = Setting(checks.integer)
+    chain_depth = Setting(lambda name, depth: -1 if depth == -1 else checks.integer(f"{name} (or -1)", depth))
+    alpha = Setting(checks.positive)
+    interpolation = INTERPOLATION
+    fill = FILL
+    ops = Setting(_ops)
 
     def __init__(
         self,
@@ -78,17 +93,22 @@ class AugMix(Transform):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.severity = checks.number("severity", severity, 0.1, 10)
-        self.mixture_width = checks.integer("mixture_width", mixture_width)
-        self.chain_depth = -1 if chain_depth == -1 else checks.integer("chain_depth (or -1)", chain_depth)
-        self.alpha = checks.positive("alpha", alpha)
-        self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
-        self.fill = image_checks.fill(fill)
-        if ops is None:
-            ops = AUGMIX_OPS + ENHANCE_OPS if all_ops else AUGMIX_OPS
-        elif all_ops or not ops or isinstance(ops, str):
-            raise ValueError("ops must be a list of at least one name, and cannot be combined with all_ops")
-        self.ops = tuple(checks.choice("op", name, _MAGNITUDES) for name in ops)
+        self.severity, self.mixture_width, self.chain_depth = severity, mixture_width, chain_depth
+        self.alpha, self.interpolation, self.fill, self.all_ops = alpha, interpolation, fill, all_ops
+        if ops is not None:
+            if all_ops:
+                raise ValueError(
+                    "ops must be a list of all that are wanted, and cannot be combined with all_ops"
+                )
+            self.ops = ops
+
+    @property
+    def all_ops(self) -> bool:
+        return self.ops == AUGMIX_OPS + ENHANCE_OPS
+
+    @all_ops.setter
+    def all_ops(self, wanted: bool) -> None:
+        self.ops = AUGMIX_OPS + ENHANCE_OPS if wanted else AUGMIX_OPS
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         draws = self._own_draws(batch, draws)

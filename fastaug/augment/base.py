@@ -4,56 +4,85 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import cast
+from functools import partial
+from typing import Any, NoReturn, cast
 
 import torch
 from torch import Tensor, nn
 
-from fastaug.augment import image_checks
+from fastaug.augment import image_checks, tracing
+from fastaug.augment.custom import Ops, SampleDraws
+from fastaug.augment.draft import Draft
 from fastaug.augment.frame import Frame, sizes_of
 from fastaug.augment.mixers import Mixer
 from fastaug.augment.seeding import Seeded
+from fastaug.augment.settings import BACKEND
 from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import FixedPlans, FramePlan, Plan, Size
+from fastaug.kernels.plan import CallPlan, FixedPlans, ImagePlan, Size
 
 
-class Draft:
-    """What a transform may know while it draws. One is passed through all members of a `Compose`."""
+class Transform(Seeded):
+    """A module on (N, C, H, W) or (C, H, W) images, uint8 or float in [0, 1], with a draw for each image.
 
-    def __init__(self, count: int, channels: int, size: Size, device: torch.device) -> None:
-        self.count, self.channels, self.size, self.device = count, channels, size, device
-        self.plans: list[Plan | FramePlan] = []
-        self.uses: list[str] = []  # the classes that have drawn
-        self.normalized = False
-        # While the last plan is a frame: how it stands, and the transforms that made it.
-        self.frame: Frame | None = None
-        self.framers: list[Framer] = []
+    A transform of your own defines `choose`, or `change`, or both, which then act in that order.
+    """
 
-    def add(self, plan: Plan | FramePlan) -> None:
-        if isinstance(plan, Plan):
-            if plan.steps is not None and self.normalized:
-                raise ValueError("Normalize must come after the ops that need pixels in [0, 1]")
-            self.normalized |= plan.mean is not None
-        if plan.size[0] * plan.size[1] > image_checks.MAX_PIXELS:
-            raise ValueError(
-                f"a result of size {plan.size} is over the limit of {image_checks.MAX_PIXELS:,} pixels"
-            )
-        self.plans.append(plan)
-        self.size, self.frame, self.framers = plan.size, None, []
-
-
-class Transform(Seeded, ABC):
-    """A module on (N, C, H, W) or (C, H, W) images, uint8 or float in [0, 1], with a draw for each image."""
+    backend = BACKEND
+    traceable = False  # whether it has `in_torch`
 
     def __init__(self, *, seed: int | None = None, backend: str | None = None) -> None:
         super().__init__(seed)
-        self.backend = dispatch.check_backend(backend)
+        self.backend = backend
         self._kept: tuple[Hashable, FixedPlans] = (None, FixedPlans())
 
-    @abstractmethod
+    def choose(self, ops: Ops, draws: SampleDraws) -> None:
+        """Call `ops.add` for each built-in op that the images get. These fuse with their neighbours."""
+
+    def change(self, images: Tensor, draws: SampleDraws) -> Tensor:
+        """Change each of these (N, C, H, W) float32 images in plain torch. It may overwrite them."""
+        return images
+
+    def result_size(self, size: Size) -> Size:
+        """The height and width that `change` makes of this height and width."""
+        return size
+
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         """Add this transform's plans to `batch`."""
+        kind = type(self)
+        changes = kind.change is not Transform.change
+        if kind.forward is not Transform.forward or not (changes or kind.choose is not Transform.choose):
+            raise TypeError(f"{kind.__name__} must define choose() or change(), and leave forward() alone")
+        own = self._own_draws(batch, draws)
+        with self._checking(batch.device) as can_check:
+            self.choose(Ops(batch, can_check), SampleDraws(own.child("choose")))
+        if changes:
+            size = image_checks.size("result_size", self.result_size(batch.size))
+            batch.add(CallPlan(size, partial(self._changed, own.child("change"), size), self._check_changed))
+
+    def _changed(self, draws: Draws, size: Size, images: Tensor) -> Tensor:
+        shape = (*images.shape[:2], *size)
+        result = self.change(images, SampleDraws(draws)) if len(images) else images.new_empty(shape)
+        if not isinstance(result, Tensor) or not result.is_floating_point():
+            found = getattr(result, "dtype", type(result).__name__)
+            raise TypeError(f"{type(self).__name__}.change must return a tensor of floats, not {found}")
+        if result.shape != shape:
+            raise ValueError(
+                f"{type(self).__name__}.change must return the shape {shape}, not {tuple(result.shape)}; "
+                "to give another height and width, define result_size()"
+            )
+        return result
+
+    def _check_changed(self, images: Tensor) -> None:
+        try:
+            self._check_range(images)
+        except ValueError as error:
+            advice = "must give pixels that can be rounded to 8 bits, so clamp its result"
+            raise ValueError(f"{type(self).__name__}.change {advice}: {str(error).split(';')[0]}") from None
+
+    def in_torch(self, images: Tensor) -> Tensor:
+        """The transform of a batch in operations that torch can record, if it is `traceable`."""
+        raise NotImplementedError
 
     def fixed_by(self) -> Hashable:
         """The settings that decide its plans if it draws no random number, and otherwise None."""
@@ -75,7 +104,7 @@ class Transform(Seeded, ABC):
 
     def plans(
         self, images: Tensor, draws: Draws | None = None, count: int | None = None
-    ) -> Sequence[Plan | FramePlan]:
+    ) -> Sequence[ImagePlan]:
         """Draw the plans for a batch or an image, or for `count` images like those, reading no pixel."""
         total, channels, size = image_checks.dimensions(images)
         count = total if count is None else count
@@ -94,15 +123,29 @@ class Transform(Seeded, ABC):
         self._check_values(image_checks.unit_range, images)
 
     def forward(self, images: Tensor, *, draws: Draws | None = None) -> Tensor:
-        if torch.compiler.is_dynamo_compiling() and images.is_cpu:  # it fails on the NumPy around the kernels
-            return torch.compiler.disable(Transform.forward)(self, images, draws=draws)
+        if tracing.is_ordinary(images):
+            return self._run(images, draws)
+        traceable = all(member.traceable for member in self.members())
+        return tracing.detour(self, images, (images,), draws, self._recordable if traceable else None)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise tracing.refusal(self, "torch.jit.script")
+
+    def _recordable(self, images: Tensor) -> Tensor:
+        image_checks.form(images.shape, images.dtype)
+        batch = images if images.ndim == 4 else images[None]
+        for member in self.members():
+            batch = member.in_torch(batch)
+        return batch if images.ndim == 4 else batch[0]
+
+    def _run(self, images: Tensor, draws: Draws | None) -> Tensor:
         plans = self.plans(images, draws)
         # Inside a model, an attack's random start may lie just outside the range.
         check = None if images.dtype == torch.uint8 or images.requires_grad else self._check_range
         return dispatch.execute(plans, images, backend=self.backend, check=check)
 
 
-class Framer(Transform):
+class Framer(Transform, ABC):
     """A crop or a resize. Those that follow one another share a frame, and so a single resampling."""
 
     resamples = False
@@ -132,6 +175,9 @@ class Framer(Transform):
 
 def _checked_member(member: object) -> Transform:
     if isinstance(member, Transform):
+        if type(member).forward is not Transform.forward:
+            name = type(member).__name__
+            raise TypeError(f"Compose fuses its members and would not call {name}.forward; define change()")
         return member
     if isinstance(member, type):
         raise TypeError(f"Compose takes an instance such as {member.__name__}(), not the class")
@@ -152,14 +198,19 @@ class Compose(Transform):
     def __init__(
         self, transforms: Iterable[Transform], *, seed: int | None = None, backend: str | None = None
     ) -> None:
-        if not isinstance(transforms, Iterable):
-            raise TypeError(f"Compose takes a list of transforms, not one {type(transforms).__name__}")
-        members = [_checked_member(member) for member in transforms]
-        wanted = {member.backend for member in members if member.backend}
+        super().__init__(seed=seed)
+        self.transforms = cast(nn.ModuleList, transforms)
+        wanted = {member.backend for member in self._children() if member.backend}
         if backend is None and len(wanted) > 1:
             raise ValueError(f"a Compose runs on one backend, but its members ask for {sorted(wanted)}")
-        super().__init__(seed=seed, backend=backend or next(iter(wanted), None))
-        self.transforms = nn.ModuleList(members)
+        self.backend = backend or next(iter(wanted), None)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "transforms":
+            if not isinstance(value, Iterable):
+                raise TypeError(f"Compose takes a list of transforms, not one {type(value).__name__}")
+            value = nn.ModuleList(map(_checked_member, value))
+        super().__setattr__(name, value)
 
     def _children(self) -> Iterable[Transform]:
         return cast(Iterable[Transform], self.transforms)
@@ -167,7 +218,7 @@ class Compose(Transform):
     def fixed_by(self) -> Hashable:
         if self.seed is not None:  # it counts its samples all the same
             return None
-        settings = []
+        settings: list[Hashable] = []
         for child in self._children():
             if (own := child.fixed_by()) is None:
                 return None

@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 
 from fastaug.augment import image_checks
-from fastaug.augment.base import Draft, Transform
+from fastaug.augment.base import Transform
+from fastaug.augment.draft import Draft
 from fastaug.augment.frame import doubles
 from fastaug.augment.ops import MIN_SIGMA, OPS, Row, blur_radii, step_row
+from fastaug.augment.settings import PROBABILITY, Setting
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws, Range
-from fastaug.kernels.plan import MAX_BLUR_RADIUS, Plan, Step
+from fastaug.kernels.plan import MAX_BLUR_RADIUS, Plan, Size, Step
 
 Amount = float | Sequence[float] | None
 _Ranged = tuple[Step, Range, Row]  # a kind of step, the range of its first parameter, and its others
@@ -50,6 +52,11 @@ class ColorJitter(Transform):
     Each is a (lowest, highest) pair, or how far to go either way from a factor of 1 or a hue of 0.
     """
 
+    brightness = Setting(_jitter, "brightness")
+    contrast = Setting(_jitter, "contrast")
+    saturation = Setting(_jitter, "color")
+    hue = Setting(_jitter, "hue")
+
     def __init__(
         self,
         brightness: Amount = None,
@@ -61,10 +68,7 @@ class ColorJitter(Transform):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.brightness = _jitter("brightness", brightness, "brightness")
-        self.contrast = _jitter("contrast", contrast, "contrast")
-        self.saturation = _jitter("saturation", saturation, "color")
-        self.hue = _jitter("hue", hue, "hue")
+        self.brightness, self.contrast, self.saturation, self.hue = brightness, contrast, saturation, hue
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         ranges = (self.brightness, self.contrast, self.saturation, self.hue)
@@ -80,9 +84,11 @@ class ColorJitter(Transform):
 class RandomGrayscale(Transform):
     """Turn each image grey with probability `p`. It keeps its channels."""
 
+    p = PROBABILITY
+
     def __init__(self, p: float = 0.1, *, seed: int | None = None, backend: str | None = None) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.p = checks.number("p", p, 0, 1)
+        self.p = p
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         chosen = self._own_draws(batch, draws).chance(self.p).view(-1, 1, 1, 1)
@@ -92,8 +98,18 @@ class RandomGrayscale(Transform):
         return f"p={self.p}"
 
 
+def _kernel_size(name: str, value: object) -> Size:
+    sides = image_checks.size(name, value)
+    if any(side % 2 == 0 or side // 2 > MAX_BLUR_RADIUS for side in sides):
+        raise ValueError(f"{name} must be odd and at most {2 * MAX_BLUR_RADIUS + 1}, not {value}")
+    return sides
+
+
 class GaussianBlur(Transform):
     """Blur each image with a uniform sigma. `kernel_size` is one odd number, or (width, height)."""
+
+    kernel_size = Setting(_kernel_size)
+    sigma = Setting(checks.interval, MIN_SIGMA, 1 / MIN_SIGMA)
 
     def __init__(
         self,
@@ -104,12 +120,7 @@ class GaussianBlur(Transform):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.kernel_size = image_checks.size("kernel_size", kernel_size)
-        if any(side % 2 == 0 or side // 2 > MAX_BLUR_RADIUS for side in self.kernel_size):
-            raise ValueError(
-                f"kernel_size must be odd and at most {2 * MAX_BLUR_RADIUS + 1}, not {kernel_size}"
-            )
-        self.sigma = checks.interval("sigma", sigma, MIN_SIGMA, 1 / MIN_SIGMA)
+        self.kernel_size, self.sigma = kernel_size, sigma
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         width, height = self.kernel_size

@@ -2,28 +2,42 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from fastaug.augment import image_checks
-from fastaug.augment.base import Draft, Framer, Transform
+from fastaug.augment import image_checks, tracing
+from fastaug.augment.base import Framer, Transform
+from fastaug.augment.draft import Draft
 from fastaug.augment.frame import Frame, box_at, sizes_of
 from fastaug.augment.pointwise import Fill
+from fastaug.augment.settings import FILL, PROBABILITY, SIZE, Setting, optional
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
-from fastaug.kernels.draws import Draws
+from fastaug.kernels.draws import Draws, Range
 from fastaug.kernels.plan import Border, Plan, Size
 
-_MIRRORS = {Border.REFLECT: 1, Border.SYMMETRIC: 0}  # the pixels at the edge that each leaves out
+_BORDERS = {border.name.lower(): border for border in Border}
+_MIRRORS = {"reflect": 1, "symmetric": 0}  # the pixels at the edge that each leaves out
 
 
-def _check_filter(interpolation: Any, antialias: bool | None) -> None:
-    checks.choice("interpolation", interpolation, ["bilinear"])
-    if not antialias:
-        raise ValueError("resizing is always antialiased, as in Pillow, so antialias must be True")
+def _antialias(name: str, value: Any) -> bool:
+    if not value:
+        raise ValueError(f"resizing is always antialiased, as in Pillow, so {name} must be True")
+    return True
+
+
+def _ratio(name: str, value: Any) -> Range:
+    narrowest, widest = checks.interval(name, value)
+    return checks.positive(name, narrowest), widest
+
+
+def _padding(name: str, value: Any) -> tuple[int, ...]:
+    if isinstance(value, Sequence) and len(value) == 2:
+        value = [*value, *value]
+    return tuple(checks.integer(name, side, low=0) for side in checks.repeated(name, value or 0, 4))
 
 
 def _keeping_aspect(sizes: Tensor, shorter: int, longest: float) -> Tensor:
@@ -34,17 +48,17 @@ def _keeping_aspect(sizes: Tensor, shorter: int, longest: float) -> Tensor:
     return torch.where(sizes == short, new_short, new_long)
 
 
-@lru_cache(maxsize=1024)
-def _size_keeping_aspect(size: Size, shorter: int, longest: float) -> Size:
-    sizes = torch.tensor([size], dtype=torch.float64, device="cpu")
-    height, width = _keeping_aspect(sizes, shorter, longest)[0].long().tolist()
-    return height, width
+class _Resampler(Framer):
+    resamples = True
+    interpolation = Setting(checks.choice, ["bilinear"])
+    antialias = Setting(_antialias)
 
 
-class Resize(Framer):
+class Resize(_Resampler):
     """Resize to (height, width), or the shorter side to one number with the longer at most `max_size`."""
 
-    resamples = True
+    max_size = Setting(optional(checks.integer))
+    traceable = True
 
     def __init__(
         self,
@@ -57,25 +71,44 @@ class Resize(Framer):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        _check_filter(interpolation, antialias)
-        sides = image_checks.size("size", size)
-        self.size, self.shorter = sides if isinstance(size, Sequence) and len(size) == 2 else None, min(sides)
-        if max_size is not None and self.size is not None:
-            raise ValueError("max_size needs a size of one number, the shorter side")
-        self.longest = (
-            math.inf if max_size is None else checks.integer("max_size", max_size, self.shorter + 1)
-        )
+        self.interpolation, self.antialias, self.max_size = interpolation, antialias, max_size
+        self.size = cast(Size, size)
+        self._longest()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "size":
+            sides = image_checks.size(name, value)
+            self.shorter = min(sides)
+            value = sides if isinstance(value, Sequence) and len(value) == 2 else None
+        super().__setattr__(name, value)
+
+    def _longest(self) -> float:
+        if self.max_size is not None and (self.size is not None or self.max_size <= self.shorter):
+            raise ValueError("max_size needs a size of one number, the shorter side, and must be larger")
+        return self.max_size or math.inf
 
     def fixed_by(self) -> Hashable:
-        return self.size, self.shorter, self.longest
+        return self.size, self.shorter, self.max_size
 
     def result_size(self, size: Size) -> Size:
-        return self.size or _size_keeping_aspect(size, self.shorter, self.longest)
+        longest = self._longest()
+        if self.size is not None:
+            return self.size
+        # `_keeping_aspect` for one size, in numbers, which a tracer leaves alone.
+        wanted = self.shorter * max(size) // min(size)
+        long = int(min(wanted, longest))
+        short = max(long * self.shorter // wanted, 1)
+        return (short, long) if size[0] <= size[1] else (long, short)
 
     def reframe(self, frame: Frame, batch: Draft, draws: Draws | None) -> Frame:
         if self.size is None:
-            return frame.resized(_keeping_aspect(frame.sizes, self.shorter, self.longest))
-        return frame.resized(sizes_of(self.size, batch.device))
+            return frame.resized(_keeping_aspect(frame.sizes, self.shorter, self._longest()))
+        return frame.resized(sizes_of(self.result_size(self.size), batch.device))
+
+    def in_torch(self, images: Tensor) -> Tensor:
+        images, size = tracing.fixed_size(images) if self.size is None else (images, self.size)
+        resized = F.interpolate(images.float(), self.result_size(size), mode="bilinear", antialias=True)
+        return (resized if images.is_floating_point() else (resized + 0.5).floor()).to(images.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.size or self.shorter}"
@@ -84,13 +117,14 @@ class Resize(Framer):
 class CenterCrop(Framer):
     """Cut out the centre. A tensor that is too small is padded with black."""
 
-    size: Size
+    size = SIZE
+    traceable = True
 
     def __init__(
         self, size: int | Sequence[int], *, seed: int | None = None, backend: str | None = None
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.size = image_checks.size("size", size)
+        self.size = size
 
     def fixed_by(self) -> Hashable:
         return self.size
@@ -99,22 +133,31 @@ class CenterCrop(Framer):
         size = sizes_of(self.size, batch.device)
         return frame.cropped(box_at(((frame.sizes - size) / 2).round(), size), size)
 
+    def _corner(self, size: Size) -> tuple[int, ...]:
+        spare = size[0] - self.size[0], size[1] - self.size[1]
+        return tuple(round(pixels / 2) if pixels >= 0 else -(-pixels // 2) for pixels in spare)
+
     def draw(self, batch: Draft, draws: Draws | None) -> None:
-        spare = [length - side for length, side in zip(batch.size, self.size, strict=True)]
-        if batch.frame is not None and min(spare) >= 0:
+        if batch.frame is not None and batch.size[0] >= self.size[0] and batch.size[1] >= self.size[1]:
             return super().draw(batch, draws)
-        corner = tuple(round(pixels / 2) if pixels >= 0 else -(-pixels // 2) for pixels in spare)
-        batch.add(Plan(self.size, offset=constant(batch.device, torch.tensor, corner).expand(batch.count, 2)))
+        corner = constant(batch.device, torch.tensor, self._corner(batch.size))
+        batch.add(Plan(self.size, offset=corner.expand(batch.count, 2)))
+
+    def in_torch(self, images: Tensor) -> Tensor:
+        images, (height, width) = tracing.fixed_size(images)
+        top, left = self._corner((height, width))
+        return F.pad(images, (-left, left + self.size[1] - width, -top, top + self.size[0] - height))
 
     def extra_repr(self) -> str:
         return f"{self.size}"
 
 
-class RandomResizedCrop(Framer):
+class RandomResizedCrop(_Resampler):
     """Resize a random box, with a share of the area in `scale` and a width over height in `ratio`."""
 
-    resamples = True
-    size: Size
+    size = SIZE
+    scale = Setting(checks.interval)
+    ratio = Setting(_ratio)
 
     def __init__(
         self,
@@ -128,10 +171,8 @@ class RandomResizedCrop(Framer):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        _check_filter(interpolation, antialias)
-        self.size = image_checks.size("size", size)
-        self.scale, self.ratio = checks.interval("scale", scale), checks.interval("ratio", ratio)
-        checks.positive("ratio", self.ratio[0])
+        self.size, self.scale, self.ratio = size, scale, ratio
+        self.interpolation, self.antialias = interpolation, antialias
 
     def joins(self, earlier: Sequence[Framer]) -> bool:
         # A resize of the shorter side cannot end a frame, because its results differ in size.
@@ -149,7 +190,10 @@ class RandomResizedCrop(Framer):
 class RandomCrop(Framer):
     """Pad, then crop at a uniform position. `padding` is one number, (x, y) or (left, top, right, bottom)."""
 
-    size: Size
+    size = SIZE
+    padding = Setting(_padding)
+    fill = FILL
+    padding_mode = Setting(checks.choice, _BORDERS)
 
     def __init__(
         self,
@@ -163,16 +207,8 @@ class RandomCrop(Framer):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.size = image_checks.size("size", size)
-        if isinstance(padding, Sequence) and len(padding) == 2:
-            padding = [*padding, *padding]
-        self.padding = [
-            checks.integer("padding", side, low=0) for side in checks.repeated("padding", padding or 0, 4)
-        ]
-        self.pad_if_needed = pad_if_needed
-        self.fill = image_checks.fill(fill)
-        modes = [border.name.lower() for border in Border]
-        self.border = Border[checks.choice("padding_mode", padding_mode, modes).upper()]
+        self.size, self.padding, self.pad_if_needed = size, padding, pad_if_needed
+        self.fill, self.padding_mode = fill, padding_mode
 
     def _span(self, length: int, crop: int, before: int, after: int) -> tuple[int, int]:
         """The lowest offset along one axis, and how many there are."""
@@ -182,7 +218,7 @@ class RandomCrop(Framer):
                 f"crop size {self.size} is larger than the padded image, with a side of {crop - missing}"
             )
         before, after = before + missing, after + missing
-        if self.border in _MIRRORS and max(before, after) > length - _MIRRORS[self.border]:
+        if self.padding_mode in _MIRRORS and max(before, after) > length - _MIRRORS[self.padding_mode]:
             raise ValueError(
                 f"padding of {max(before, after)} is too much to mirror a side of {length} pixels"
             )
@@ -203,18 +239,20 @@ class RandomCrop(Framer):
         if batch.framers and self.joins(batch.framers):
             return super().draw(batch, draws)
         offset = self._own_draws(batch, draws).places((rows, columns), (lowest_y, lowest_x))
-        batch.add(Plan(self.size, offset=offset, border=self.border, border_fill=self.fill))
+        batch.add(Plan(self.size, offset=offset, border=_BORDERS[self.padding_mode], border_fill=self.fill))
 
     def extra_repr(self) -> str:
-        return f"{self.size}, padding={self.padding}"
+        return f"{self.size}, padding={list(self.padding)}"
 
 
 class RandomHorizontalFlip(Transform):
     """Mirror each image with probability `p`."""
 
+    p = PROBABILITY
+
     def __init__(self, p: float = 0.5, *, seed: int | None = None, backend: str | None = None) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.p = checks.number("p", p, 0, 1)
+        self.p = p
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         batch.add(Plan(batch.size, mirror=self._own_draws(batch, draws).chance(self.p)))

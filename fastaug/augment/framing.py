@@ -5,8 +5,9 @@ from itertools import islice
 
 from torch import Tensor
 
-from fastaug.augment.base import Draft, Framer, Transform
+from fastaug.augment.base import Framer, Transform
 from fastaug.augment.crops import CenterCrop, Resize
+from fastaug.augment.draft import Draft
 from fastaug.augment.frame import Frame
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import FramePlan

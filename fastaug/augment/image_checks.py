@@ -28,18 +28,23 @@ def fill(value: Any) -> Color:
     return levels[0], levels[1], levels[2]
 
 
-@lru_cache(maxsize=256)
-def _dimensions(shape: torch.Size, dtype: torch.dtype) -> tuple[int, int, Size]:
+def form(shape: torch.Size, dtype: torch.dtype) -> None:
+    """The checks that leave the count and the size of the images open."""
     if len(shape) not in (3, 4) or shape[-3] not in (1, 3):
         last = len(shape) in (3, 4) and shape[-1] in (1, 3)
         hint = "; the channels seem to come last, so use images.movedim(-1, -3)" if last else ""
         raise ValueError(
             f"images must have shape (N, C, H, W) or (C, H, W) with 1 or 3 channels, not {tuple(shape)}{hint}"
         )
-    if not 0 < shape[-2] * shape[-1] <= MAX_PIXELS:
-        raise ValueError(f"images must have between 1 and {MAX_PIXELS:,} pixels, not {shape[-2]}x{shape[-1]}")
     if dtype not in IMAGE_DTYPES:
         raise TypeError(f"images must have dtype uint8, or be float in [0, 1], not {dtype}")
+
+
+@lru_cache(maxsize=256)
+def _dimensions(shape: torch.Size, dtype: torch.dtype) -> tuple[int, int, Size]:
+    form(shape, dtype)
+    if not 0 < shape[-2] * shape[-1] <= MAX_PIXELS:
+        raise ValueError(f"images must have between 1 and {MAX_PIXELS:,} pixels, not {shape[-2]}x{shape[-1]}")
     return shape[0] if len(shape) == 4 else 1, shape[-3], (shape[-2], shape[-1])
 
 

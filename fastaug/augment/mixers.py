@@ -5,14 +5,15 @@ of the pixels.
 """
 
 from collections.abc import Sequence
-from typing import overload
+from typing import NoReturn, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fastaug.augment import image_checks
+from fastaug.augment import image_checks, tracing
 from fastaug.augment.seeding import Seeded
+from fastaug.augment.settings import BACKEND, PROBABILITY, Setting
 from fastaug.common import checks
 from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws
@@ -24,15 +25,17 @@ class Mixer(Seeded):
     """Takes a batch or several views of it, and class ids or soft labels. Mixes a share `p` of batches."""
 
     shapes: range
-    alpha = 1.0
-    scale = (0.1, 0.8)
-    decay_power = 3.0
+    num_classes = Setting(checks.integer)
+    p = PROBABILITY
+    backend = BACKEND
+    alpha = Setting(checks.positive)
+    scale = Setting(checks.interval, 0, 1)
+    decay_power = Setting(checks.number, 0)
 
     def __init__(self, num_classes: int, p: float, seed: int | None, backend: str | None) -> None:
         super().__init__(seed)
-        self.num_classes = checks.integer("num_classes", num_classes)
-        self.p = checks.number("p", p, 0, 1)
-        self.backend = dispatch.check_backend(backend)
+        self.num_classes, self.p, self.backend = num_classes, p, backend
+        self.alpha, self.scale, self.decay_power = 1.0, (0.1, 0.8), 3.0
 
     def recipe(self) -> Recipe:
         return Recipe(self.shapes, self.alpha, self.scale, self.decay_power, self.p)
@@ -55,6 +58,17 @@ class Mixer(Seeded):
 
     def forward(
         self, images: Tensor | Sequence[Tensor], labels: Tensor, *, draws: Draws | None = None
+    ) -> tuple[Tensor | tuple[Tensor, ...], Tensor]:
+        first = images[0] if isinstance(images, (list, tuple)) and images else images
+        if tracing.is_ordinary(first):
+            return self._run(images, labels, draws)
+        return tracing.detour(self, first, (images, labels), draws)
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise tracing.refusal(self, "torch.jit.script")
+
+    def _run(
+        self, images: Tensor | Sequence[Tensor], labels: Tensor, draws: Draws | None
     ) -> tuple[Tensor | tuple[Tensor, ...], Tensor]:
         several = isinstance(images, (list, tuple))
         views = _views(list(images) if several else [images])
@@ -130,7 +144,7 @@ class Mixup(Mixer):
         backend: str | None = None,
     ) -> None:
         super().__init__(num_classes, p, seed, backend)
-        self.alpha = checks.positive("alpha", alpha)
+        self.alpha = alpha
 
 
 class CutMix(Mixup):
@@ -154,7 +168,7 @@ class ResizeMix(Mixer):
         backend: str | None = None,
     ) -> None:
         super().__init__(num_classes, p, seed, backend)
-        self.scale = checks.interval("scale", scale, 0, 1)
+        self.scale = scale
 
 
 class FMix(Mixup):
@@ -173,7 +187,7 @@ class FMix(Mixup):
         backend: str | None = None,
     ) -> None:
         super().__init__(num_classes, alpha, p=p, seed=seed, backend=backend)
-        self.decay_power = checks.number("decay_power", decay_power, low=0)
+        self.decay_power = decay_power
 
 
 class RMix(Mixup):

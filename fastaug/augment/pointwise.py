@@ -1,17 +1,17 @@
 """Transforms that keep the frame: `Op`, cutout and normalisation."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
+from torch import Tensor
 
-from fastaug.augment import image_checks
-from fastaug.augment.base import Draft, Transform
-from fastaug.augment.frame import doubles
-from fastaug.augment.ops import INTERPOLATIONS, OPS, lower
+from fastaug.augment.base import Transform
+from fastaug.augment.draft import Draft, op_plan
+from fastaug.augment.ops import OP_LIMITS, checked_magnitude
+from fastaug.augment.settings import FILL, INTERPOLATION, SIZE, Setting, optional
 from fastaug.common import checks
-from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import Plan, Step
+from fastaug.kernels.plan import Color, Plan
 
 Fill = float | Sequence[float] | None
 
@@ -21,6 +21,11 @@ class Op(Transform):
 
     Besides the names in `OPS` it takes "flip", and "cutout" with the side of a centred square.
     """
+
+    name = Setting(lambda _, name: checks.choice("op", name, OP_LIMITS))
+    magnitude = Setting(optional(checks.number))
+    interpolation = INTERPOLATION
+    fill = FILL
 
     def __init__(
         self,
@@ -33,34 +38,16 @@ class Op(Transform):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.name = checks.choice("op", name, [*OPS, "flip", "cutout"])
-        self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
-        self.fill = image_checks.fill(fill)
-        limits = (
-            OPS[name].limits if name in OPS else (0, image_checks.MAX_PIXELS) if name == "cutout" else None
-        )
-        self.magnitude = (
-            0.0 if limits is None else checks.number(f"the magnitude of {name}", magnitude, *limits)
-        )
-        if name in ("posterize", "cutout") and not self.magnitude.is_integer():
-            raise ValueError(f"the magnitude of {name} must be a whole number, not {magnitude}")
+        self.name, self.interpolation, self.fill = name, interpolation, fill
+        self.magnitude = checked_magnitude(self.name, magnitude)
 
     def fixed_by(self) -> Hashable:
         return self.name, self.magnitude, self.interpolation, self.fill
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
-        if self.name == "flip":
-            batch.add(Plan(batch.size, mirror=torch.ones(batch.count, dtype=torch.bool, device=batch.device)))
-        elif self.name == "cutout":
-            side = int(self.magnitude)
-            top, left = (length // 2 - side // 2 for length in batch.size)
-            hole = constant(batch.device, torch.tensor, (top, left, top + side, left + side))
-            batch.add(Plan(batch.size, hole=hole.expand(batch.count, -1), hole_fill=self.fill))
-        else:
-            row = lower(self.name, self.magnitude, batch.size, self.interpolation, self.fill)
-            if row[0] != Step.SKIP:
-                steps = constant(batch.device, doubles, *row).expand(batch.count, 1, 1, -1)
-                batch.add(Plan(batch.size, steps=steps, kinds=frozenset({Step(int(row[0]))})))
+        magnitude = checked_magnitude(self.name, self.magnitude)  # either may have been changed
+        if plan := op_plan(batch, self.name, magnitude, self.interpolation, self.fill):
+            batch.add(plan)
 
     def extra_repr(self) -> str:
         return f"{self.name!r}, {self.magnitude}"
@@ -68,6 +55,9 @@ class Op(Transform):
 
 class Cutout(Transform):
     """Fill a rectangle whose centre is uniform over the pixels; the borders clip it."""
+
+    size = SIZE
+    fill = FILL
 
     def __init__(
         self,
@@ -78,8 +68,7 @@ class Cutout(Transform):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.size = image_checks.size("size", size)
-        self.fill = image_checks.fill(fill)
+        self.size, self.fill = size, fill
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         height, width = self.size
@@ -91,8 +80,17 @@ class Cutout(Transform):
         return f"{self.size}"
 
 
+def _for_channels(name: str, values: object, check: Callable[[str, object], float]) -> Color:
+    red, green, blue = (check(name, value) for value in checks.repeated(name, values, 3))
+    return red, green, blue
+
+
 class Normalize(Transform):
     """(pixels in [0, 1] - mean) / std, fused into the last store. uint8 images come out as float32."""
+
+    mean = Setting(_for_channels, checks.number)
+    std = Setting(_for_channels, checks.positive)
+    traceable = True
 
     def __init__(
         self,
@@ -103,18 +101,32 @@ class Normalize(Transform):
         backend: str | None = None,
     ) -> None:
         super().__init__(seed=seed, backend=backend)
-        red, green, blue = (checks.number("mean", value) for value in checks.repeated("mean", mean, 3))
-        self.mean = (red, green, blue)
-        red, green, blue = (checks.positive("std", value) for value in checks.repeated("std", std, 3))
-        self.std = (red, green, blue)
+        self.mean, self.std = mean, std
 
     def fixed_by(self) -> Hashable:
         return self.mean, self.std
 
-    def draw(self, batch: Draft, draws: Draws | None) -> None:
-        if batch.channels == 1 and len(set(zip(self.mean, self.std, strict=True))) > 1:
+    def _is_grey(self) -> bool:
+        return self.mean[0] == self.mean[1] == self.mean[2] and self.std[0] == self.std[1] == self.std[2]
+
+    def _check_channels(self, channels: int) -> None:
+        if channels == 1 and not self._is_grey():
             raise ValueError("Normalize has a mean and std for 3 channels, but the images have 1")
+
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
+        self._check_channels(batch.channels)
         batch.add(Plan(batch.size, mean=self.mean, std=self.std))
+
+    def in_torch(self, images: Tensor) -> Tensor:
+        self._check_channels(images.shape[1])
+        pixels = images.float() if images.is_floating_point() else images.float() / 255
+        # Made from the images, so that the record holds no device.
+        mean, std = (
+            torch.stack([pixels.new_full((1, 1), value) for value in each[: 1 if self._is_grey() else 3]])
+            for each in (self.mean, self.std)
+        )
+        result = (pixels - mean) / std
+        return result.to(images.dtype) if images.is_floating_point() else result
 
     def extra_repr(self) -> str:
         return f"mean={self.mean}, std={self.std}"

@@ -2,28 +2,36 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import get_worker_info
 
+from fastaug.augment.settings import Configurable, Setting, optional
 from fastaug.common import checks
 from fastaug.common.ranks import rank
 from fastaug.kernels.draws import Draws, derive_seed
 
 
-class Seeded(nn.Module):
+class Seeded(Configurable):
     """A module that draws: from the `Draws` it is handed, else from its seed, else from torch's generator."""
 
     position: Tensor
+    seed = Setting(optional(checks.integer), -(2**63))
 
     def __init__(self, seed: int | None) -> None:
         super().__init__()
-        self.seed = None if seed is None else checks.integer("seed", seed, low=-(2**63))
-        if seed is not None:
+        self.seed = seed
+        self._devices_checked: set[torch.device] = set()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "seed" and value is not None:
             # Samples drawn so far. A device tensor, so that a replayed graph moves on.
             self.register_buffer("position", torch.zeros((), dtype=torch.int64))
-        self._devices_checked: set[torch.device] = set()
+        elif name == "seed" and hasattr(self, "position"):
+            del self.position
 
     def _draws(self, given: Draws | None, count: int, device: torch.device) -> Draws:
         """Draws for `count` samples. Its own seed overrides that of `given`, but not the sample ids."""

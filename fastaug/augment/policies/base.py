@@ -1,6 +1,6 @@
 """What all policies share: each image draws a chain of menus, and then one op from each menu."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,21 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastaug.augment import image_checks
-from fastaug.augment.base import Draft, Transform
-from fastaug.augment.ops import (
-    INTERPOLATIONS,
-    OPS,
-    SIZED_OPS,
-    Row,
-    kinds_of,
-    lower,
-    nearest_warp,
-    packed,
-    step_row,
-)
+from fastaug.augment.base import Transform
+from fastaug.augment.draft import Draft
+from fastaug.augment.ops import OPS, SIZED_OPS, Row, kinds_of, lower, nearest_warp, packed, step_row
 from fastaug.augment.pointwise import Fill
-from fastaug.common import checks
+from fastaug.augment.settings import FILL, INTERPOLATION
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size, Step
@@ -116,13 +106,15 @@ def _listed(menus: Menus, name: str) -> Tensor:
     return torch.tensor(getattr(menus, name), dtype=torch.float64)
 
 
-class Policy(Transform):
+class Policy(Transform, ABC):
     """A transform that gives each image its own chain of ops."""
+
+    interpolation = INTERPOLATION
+    fill = FILL
 
     def __init__(self, interpolation: str, fill: Fill, seed: int | None, backend: str | None) -> None:
         super().__init__(seed=seed, backend=backend)
-        self.interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
-        self.fill = image_checks.fill(fill)
+        self.interpolation, self.fill = interpolation, fill
 
     @abstractmethod
     def menus(self) -> Menus:

@@ -10,13 +10,14 @@ import torch
 from fastaug.augment.ops import ENHANCE_OPS, OPS, WARPS
 from fastaug.augment.pointwise import Fill
 from fastaug.augment.policies.base import MAX_DEPTH, NOTHING, Choice, Menus, Policy, maybe, one_of
+from fastaug.augment.settings import Setting
 from fastaug.common import checks
 
 COMMON_OPS = ("identity", "autocontrast", "equalize", "posterize", "solarize", *WARPS, *ENHANCE_OPS)
 MORE_OPS = ("invert", "blur", "hue", "grayscale")
 _AUTOAUGMENT_BINS = 10
 _HEAVY_TOP = 29  # the highest level
-_MAX_BINS = 1000
+_NUM_OPS, _BINS = Setting(checks.integer, 0, MAX_DEPTH), Setting(checks.integer, 2, 1000)
 
 
 def plain_name(name: str) -> str:
@@ -84,6 +85,8 @@ def _autoaugment(policy: str) -> Menus:
 class AutoAugment(Policy):
     """One of the 25 sub-policies that Cubuk et al. (2019) found for "imagenet", "cifar10" or "svhn"."""
 
+    policy = Setting(checks.choice, ("imagenet", "cifar10", "svhn"))
+
     def __init__(
         self,
         policy: str = "imagenet",
@@ -94,7 +97,7 @@ class AutoAugment(Policy):
         backend: str | None = None,
     ) -> None:
         super().__init__(interpolation, fill, seed, backend)
-        self.policy = checks.choice("policy", policy, ("imagenet", "cifar10", "svhn"))
+        self.policy = policy
 
     def menus(self) -> Menus:
         return _autoaugment(self.policy)
@@ -113,6 +116,10 @@ def _randaugment(num_ops: int, magnitude: int, bins: int, more_types: bool) -> M
 class RandAugment(Policy):
     """`num_ops` of 14 ops, all at one level. `more_types` adds invert, blur, hue and grayscale."""
 
+    num_ops = _NUM_OPS
+    magnitude = Setting(checks.integer, 0)
+    num_magnitude_bins = _BINS
+
     def __init__(
         self,
         num_ops: int = 2,
@@ -126,8 +133,8 @@ class RandAugment(Policy):
         backend: str | None = None,
     ) -> None:
         super().__init__(interpolation, fill, seed, backend)
-        self.num_ops = checks.integer("num_ops", num_ops, 0, MAX_DEPTH)
-        self.num_magnitude_bins = checks.integer("num_magnitude_bins", num_magnitude_bins, 2, _MAX_BINS)
+        self.num_ops = num_ops
+        self.num_magnitude_bins = num_magnitude_bins
         self.magnitude = checks.integer("magnitude", magnitude, 0, num_magnitude_bins - 1)
         self.more_types = bool(more_types)
 
@@ -148,6 +155,8 @@ def _trivial(bins: int) -> Menus:
 class TrivialAugmentWide(Policy):
     """One of 14 ops at a uniform level, with wide ranges (Müller and Hutter, 2021)."""
 
+    num_magnitude_bins = _BINS
+
     def __init__(
         self,
         num_magnitude_bins: int = 31,
@@ -158,7 +167,7 @@ class TrivialAugmentWide(Policy):
         backend: str | None = None,
     ) -> None:
         super().__init__(interpolation, fill, seed, backend)
-        self.num_magnitude_bins = checks.integer("num_magnitude_bins", num_magnitude_bins, 2, _MAX_BINS)
+        self.num_magnitude_bins = num_magnitude_bins
 
     def menus(self) -> Menus:
         return _trivial(self.num_magnitude_bins)
@@ -190,8 +199,16 @@ def _heavy(fewest: int, most: int) -> Menus:
     return Menus([[menu] * count for count in range(fewest, most + 1)])
 
 
+def _counts(name: str, value: object) -> tuple[int, int]:
+    fewest, most = checks.repeated(name, value, 2)
+    fewest = checks.integer(name, fewest, 0, MAX_DEPTH)
+    return fewest, checks.integer(f"the upper end of {name}", most, fewest, MAX_DEPTH)
+
+
 class HeavyAugment(Policy):
     """DualAug's extra ops: a count that is uniform over `num_ops`, ends included, each at its own level."""
+
+    num_ops = Setting(_counts)
 
     def __init__(
         self,
@@ -203,11 +220,7 @@ class HeavyAugment(Policy):
         backend: str | None = None,
     ) -> None:
         super().__init__(interpolation, fill, seed, backend)
-        fewest, most = checks.repeated("num_ops", num_ops, 2)
-        self.num_ops = (
-            checks.integer("num_ops", fewest, 0, MAX_DEPTH),
-            checks.integer("the upper end of num_ops", most, fewest, MAX_DEPTH),
-        )
+        self.num_ops = num_ops
 
     def menus(self) -> Menus:
         return _heavy(*self.num_ops)
@@ -232,6 +245,9 @@ def _fixmatch(num_ops: int, magnitude: int) -> Menus:
 class FixMatchAugment(Policy):
     """FixMatch's strong view without its cutout: each op at even odds and a level below `magnitude`."""
 
+    num_ops = _NUM_OPS
+    magnitude = Setting(checks.integer, 2, 10)
+
     def __init__(
         self,
         num_ops: int = 2,
@@ -243,8 +259,8 @@ class FixMatchAugment(Policy):
         backend: str | None = None,
     ) -> None:
         super().__init__(interpolation, fill, seed, backend)
-        self.num_ops = checks.integer("num_ops", num_ops, 0, MAX_DEPTH)
-        self.magnitude = checks.integer("magnitude", magnitude, 2, 10)
+        self.num_ops = num_ops
+        self.magnitude = magnitude
 
     def menus(self) -> Menus:
         return _fixmatch(self.num_ops, self.magnitude)

@@ -1,0 +1,45 @@
+"""Attributes that are checked at every assignment, so that a later change means what the argument means."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from torch import nn
+
+from fastaug.augment import image_checks
+from fastaug.augment.ops import INTERPOLATIONS
+from fastaug.common import checks
+from fastaug.kernels.dispatch import check_backend
+
+_Value = TypeVar("_Value")
+
+
+class Setting(Generic[_Value]):
+    """In the body of a `Configurable`: the attribute holds `check(its name, what was assigned, *limits)`."""
+
+    def __init__(self, check: Callable[..., _Value], *limits: Any) -> None:
+        self.check, self.limits = check, limits
+
+    if TYPE_CHECKING:  # at run time it is a plain attribute, which is quicker to read
+
+        def __get__(self, instance: Any, owner: Any = None) -> _Value: ...
+
+        def __set__(self, instance: Any, value: Any) -> None: ...
+
+
+class Configurable(nn.Module):
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(setting := getattr(type(self), name, None), Setting):
+            value = setting.check(name, value, *setting.limits)
+        super().__setattr__(name, value)
+
+
+def optional(check: Callable[..., _Value]) -> Callable[..., _Value | None]:
+    return lambda name, value, *limits: None if value is None else check(name, value, *limits)
+
+
+# Those that several classes have.
+SIZE = Setting(image_checks.size)
+PROBABILITY = Setting(checks.number, 0, 1)
+FILL = Setting(lambda name, value: image_checks.fill(value))
+INTERPOLATION = Setting(checks.choice, INTERPOLATIONS)
+BACKEND = Setting(lambda name, value: check_backend(value))
