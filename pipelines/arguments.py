@@ -1,20 +1,23 @@
 """From a loader's arguments to the settings of its job."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from fastaug.augment import image_checks
 from fastaug.augment.base import Compose, Transform
 from fastaug.augment.crops import CenterCrop, Resize
 from fastaug.augment.framing import Framing, split_framing
+from fastaug.augment.mixers import Mixer
 from fastaug.common import checks
 from fastaug.common.ranks import own_cores
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Size
 from fastaug.pipelines.job import BatchTransform, MixedSizes
 from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.discovery import open_source
 
 _PROBES = 16
 _MAX_THREADS = 16  # by default; more of them would mostly queue for the GIL
@@ -41,6 +44,53 @@ def check_left_over(options: Mapping[str, Any]) -> None:
             raise ValueError(f"Loader cannot honour {name}=: {_REFUSED[name]}")
 
 
+def _callable(name: str, value: Any) -> Any:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} must be callable, not a {type(value).__name__}")
+    if name == "transform" and isinstance(value, Mixer):
+        raise TypeError(f"{type(value).__name__} changes the labels too, so pass it as mixer=")
+    return value
+
+
+def _dtype(name: str, value: Any) -> torch.dtype:
+    if value not in image_checks.IMAGE_DTYPES:
+        raise TypeError(f"{name} must be torch.uint8 or a floating-point dtype, not {value!r}")
+    return value
+
+
+def _memory_format(name: str, value: Any) -> torch.memory_format | None:
+    if value not in (None, torch.channels_last, torch.contiguous_format):
+        raise ValueError(f"{name} must be torch.channels_last or torch.contiguous_format, not {value!r}")
+    return value
+
+
+def optional_integer(name: str, value: Any, low: int = 1) -> int | None:
+    return None if value is None else checks.integer(name, value, low)
+
+
+# The arguments that are also attributes which may be assigned later, each with its check.
+CHANGEABLE: dict[str, Callable[[str, Any], Any]] = {
+    "transform": _callable,
+    "mixer": _callable,
+    "size": optional_integer,
+    "batch_size": checks.integer,
+    "dtype": _dtype,
+    "memory_format": _memory_format,
+    "seed": lambda name, value: checks.integer(name, value, low=-(2**63)),
+    **dict.fromkeys(("shuffle", "drop_last", "skip_unreadable"), lambda _, value: bool(value)),
+}
+# A subclass of Loader may have attributes of its own, but not these arguments.
+FIXED = ("split", "limit", "pixel_range", "rank", "world_size", "generator")
+
+
+def opened(
+    source: Any, split: str | None, classes: Sequence[str] | None, pixel_range: tuple[float, float] | None
+) -> Source:
+    result = open_source(source, split, classes)
+    result.set_pixel_range(pixel_range)
+    return result
+
+
 def default_threads() -> int:
     return min(own_cores(), _MAX_THREADS)
 
@@ -65,10 +115,6 @@ def layout(memory_format: torch.memory_format | None, source: Source) -> torch.m
     """A Dataset's model was written for DataLoader's batches, and may flatten them with `view`."""
     if memory_format is None:
         return torch.channels_last if source.given is None else torch.contiguous_format
-    if memory_format not in (torch.channels_last, torch.contiguous_format):
-        raise ValueError(
-            f"memory_format must be torch.channels_last or torch.contiguous_format, not {memory_format!r}"
-        )
     return memory_format
 
 
@@ -80,12 +126,18 @@ def separate_framing(
     return split_framing(transform) if isinstance(transform, Transform) else (None, transform)
 
 
-def probe(source: Source, samples: np.ndarray, framing: Framing | None) -> tuple[Size, float]:
-    """From a few headers: the size of a framed image, and the mean pixel count before framing."""
+def size_of(source: Source, index: int) -> tuple[int, Size]:
+    return index, source.picture(index).size
+
+
+def probe(
+    source: Source, samples: np.ndarray, framing: Framing | None, measure: Callable[[int], tuple[int, Size]]
+) -> tuple[Size, tuple[Size, ...]]:
+    """From a few headers: the size of a framed image, and their sizes before framing."""
     count = min(_PROBES if source.repeatable else 1, len(samples))
-    indices = samples[np.linspace(0, len(samples) - 1, count).astype(np.int64)].tolist()
-    sizes = [source.picture(index).size for index in indices]
-    framed = sizes
+    spots = samples[np.linspace(0, len(samples) - 1, count).astype(np.int64)].tolist()
+    indices, sizes = zip(*map(measure, spots), strict=True)
+    framed = list(sizes)
     if framing is not None:
         draws = Draws(0, torch.zeros(1, dtype=torch.int64))
         framed = [framing.plan(torch.tensor([size]), draws).size for size in sizes]
@@ -93,4 +145,4 @@ def probe(source: Source, samples: np.ndarray, framing: Framing | None) -> tuple
     for index, size in zip(indices, framed, strict=True):
         if size != usual:
             raise MixedSizes.of(source, index, size, usual)
-    return usual, float(np.prod(sizes, axis=1).mean())
+    return usual, sizes

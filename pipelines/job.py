@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastaug.augment.base import Transform
 from fastaug.augment.framing import Framing
@@ -39,6 +39,8 @@ class Job:
     threads: int  # for decoding; at least 1
     prefetch: int  # batches to work ahead; with 0, read on the calling thread
     memory_format: torch.memory_format = torch.channels_last  # of the result
+    reads_whole: bool = False  # so that whether a file is found damaged does not depend on its crop
+    source_size: Size | None = None  # before framing, if the probed samples all have one
 
     @property
     def most_pixels(self) -> float:
@@ -124,6 +126,18 @@ class MixedSizes(ValueError):
             f"{others[0]}x{others[1]}; pass size= (--size on the command line), or start the transform with "
             "RandomResizedCrop, or with Resize and CenterCrop"
         )
+
+
+def snapshot(value: object) -> object:
+    """Compares equal to a later one unless a transform or a mixer in `value` has been changed meanwhile."""
+    if isinstance(value, Transform | Mixer | nn.ModuleList):
+        public = {name: snapshot(each) for name, each in vars(value).items() if not name.startswith("_")}
+        return value, public, snapshot(list(value._modules.values()))
+    if isinstance(value, list):
+        return [snapshot(each) for each in value]
+    if isinstance(value, dict):
+        return {key: snapshot(each) for key, each in value.items()}
+    return value.tolist() if isinstance(value, Tensor | np.ndarray) else value
 
 
 def call_on_batch(transform: BatchTransform, images: Tensor) -> Tensor:

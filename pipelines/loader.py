@@ -1,9 +1,12 @@
 """`Loader`: a replacement for DataLoader that decodes, augments and mixes."""
 
+import atexit
+import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing
-from functools import cached_property
-from typing import Any
+from contextlib import ExitStack, closing, suppress
+from dataclasses import fields
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,30 +14,44 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.utils.data import Subset
 
-from fastaug.augment import image_checks
-from fastaug.augment.base import Transform
-from fastaug.augment.mixers import Mixer
 from fastaug.common import checks, extras
 from fastaug.common.ranks import has_group, rank_and_world_size, resolve_device
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.pipelines import arguments
+from fastaug.pipelines import arguments, frameworks
+from fastaug.pipelines.assembly import Assembly, Wishes
 from fastaug.pipelines.engines import select
-from fastaug.pipelines.engines.resident import ResidentPipeline
-from fastaug.pipelines.engines.small_batches import group_size, in_groups
-from fastaug.pipelines.job import BatchMixer, BatchTransform, Job, call_on_batch
-from fastaug.pipelines.order import Epoch, Sharding, balanced_subset
-from fastaug.pipelines.sources.discovery import open_source
+from fastaug.pipelines.job import BatchMixer, BatchTransform, Job
+from fastaug.pipelines.order import Epoch, Request, Sharding
+from fastaug.pipelines.skipping import advising
+from fastaug.pipelines.sources.base import Source
 
 _STATE_VERSION = 1
 _MAX_EPOCH = (1 << 31) - 1  # it is the upper half of a sample's id
+_Iteration = TypeVar("_Iteration", bound=Generator)
+_iterations: weakref.WeakSet[Generator] = weakref.WeakSet()
+
+
+def _close_iterations() -> None:
+    for iteration in list(_iterations):
+        with suppress(ValueError):  # a daemon thread is running it
+            iteration.close()
+
+
+def _closed_at_exit(iteration: _Iteration) -> _Iteration:
+    """Left to itself, Python would close it only after tearing down modules that closing needs."""
+    _iterations.add(iteration)
+    atexit.unregister(_close_iterations)
+    atexit.register(_close_iterations)  # anew, so that it runs before the handlers of a pipeline's library
+    return iteration
 
 
 class Loader:
     """Batches of (images, int64 labels) on `device`, or (images, soft targets) with a `mixer`.
 
-    `source` is a path, a data set's name, (images, labels) or a map-style Dataset. Images are channels-last,
-    and in [0, 1] unless `dtype` is uint8. `size` resizes the shorter side and centre-crops, before
-    `transform`. `limit` takes a fixed, class-balanced subset. Every iteration is a new epoch.
+    `source` is a path, a data set's name, (images, labels) or a map-style Dataset. Images are in [0, 1]
+    unless `dtype` is uint8, and channels-last unless they come from a Dataset. `size` resizes the shorter
+    side and centre-crops, before `transform`. `limit` takes a fixed, class-balanced subset. Every iteration
+    is a new epoch, and follows what has been changed in `transform`, `mixer`, `size` and the like.
 
     Under torchrun each rank gets its own share, unless `rank` and `world_size` say otherwise. It is not a
     DataLoader, so Lightning and Accelerate leave that share alone. `num_workers` counts decoder threads.
@@ -69,83 +86,104 @@ class Loader:
     ) -> None:
         arguments.check_left_over(left_over)
         extras.check(checks.choice("pipeline", pipeline, select.PIPELINES))
-        if dtype not in image_checks.IMAGE_DTYPES:
-            raise TypeError(f"dtype must be torch.uint8 or a floating-point dtype, not {dtype!r}")
-        for name, value in (("transform", transform), ("mixer", mixer)):
-            if value is not None and not callable(value):
-                raise TypeError(f"{name} must be callable, not a {type(value).__name__}")
-        if isinstance(transform, Mixer):
-            raise TypeError(f"{type(transform).__name__} changes the labels too, so pass it as mixer=")
-        self.batch_size = checks.integer("batch_size", batch_size)
-        self.shuffle, self.drop_last = bool(shuffle), bool(drop_last)
-        self.device = resolve_device(device)
+        self.transform, self.mixer, self.size, self.batch_size = transform, mixer, size, batch_size
+        self.dtype, self.memory_format, self.skip_unreadable = dtype, memory_format, skip_unreadable
+        self.shuffle, self.drop_last = bool(shuffle), drop_last
+        device = resolve_device(device)
         self._shard = arguments.fixed_shard(rank, world_size)
-        self._seed_is_own = seed is None
         if seed is None:
-            seed = int(
-                torch.randint(1 << 62, (), generator=generator, device=getattr(generator, "device", None))
-            )
-        self.seed = checks.integer("seed", seed, low=-(2**63))
+            place = getattr(generator, "device", None)
+            self.seed = int(torch.randint(1 << 62, (), generator=generator, device=place))
+        else:
+            self.seed = seed
+        self._seed_is_own = seed is None
         self._next = self._reached = (0, 0)  # each an epoch, and how many samples into it
-        framing, transform = arguments.separate_framing(
-            transform, None if size is None else checks.integer("size", size)
-        )
-        prefetch = 2 if prefetch_factor is None else checks.integer("prefetch_factor", prefetch_factor)
-        workers = None if num_workers is None else checks.integer("num_workers", num_workers, low=0)
-        limit = None if limit is None else checks.integer("limit", limit)
+        prefetch = arguments.optional_integer("prefetch_factor", prefetch_factor) or 2
+        workers = arguments.optional_integer("num_workers", num_workers, low=0)
+        limit = arguments.optional_integer("limit", limit)
+        opener = partial(arguments.opened, split=split, classes=classes, pixel_range=pixel_range)
+        self._assembly = Assembly(opener(source), opener, limit, device, pipeline, workers, prefetch)
+        self._current()
 
-        self.source = open_source(source, split, classes)
-        if pixel_range is not None:
-            self.source.set_pixel_range(pixel_range)
-        self.skip_unreadable = bool(skip_unreadable)
-        self.skipped: dict[int, str] = {}
-        samples = np.arange(len(self.source)) if limit is None else balanced_subset(self.source.labels, limit)
-        self.num_samples = len(samples)
-        if isinstance(mixer, Mixer) and self.source.repeatable:
-            image_checks.class_range(torch.from_numpy(self.source.labels[samples]), mixer.num_classes)
-        framed_size, source_pixels = arguments.probe(self.source, samples, framing)
-        if workers is None:
-            workers = arguments.default_workers(self.source, source_pixels)
-        self.job = Job(
-            self.source, samples, framing, framed_size, source_pixels, transform, mixer,
-            self.device, dtype, threads=max(workers, 1), prefetch=prefetch if workers else 0,
-            memory_format=arguments.layout(memory_format, self.source),
-        )  # fmt: skip
-        self.pipeline, self._pipeline = select.build(pipeline, self.job)
+    def __setattr__(self, name: str, value: Any) -> None:
+        if check := arguments.CHANGEABLE.get(name):
+            value = check(name, value)
+            if name == "seed":
+                self._seed_is_own = False
+        elif not name.startswith("_") and (type(self) is Loader or name in arguments.FIXED):
+            raise AttributeError(
+                f"a Loader would not follow a new {name}; make another loader, or assign one of "
+                + ", ".join(arguments.CHANGEABLE)
+            )
+        super().__setattr__(name, value)
+
+    def _wishes(self) -> Wishes:
+        return Wishes(*(getattr(self, field.name) for field in fields(Wishes)))
+
+    def _current(self) -> Assembly:
+        return self._assembly.follow(self._wishes())
+
+    @property
+    def source(self) -> Source:
+        return self._assembly.source
+
+    @property
+    def device(self) -> torch.device:
+        return self._assembly.device
+
+    @property
+    def num_samples(self) -> int:
+        return len(self._assembly.samples)
 
     @property
     def classes(self) -> list[str]:
         return self.source.classes
 
-    @cached_property
+    @property
+    def job(self) -> Job:
+        return self._current().job
+
+    @property
+    def pipeline(self) -> str:
+        return self._current().name
+
+    @property
+    def num_workers(self) -> int:
+        return self.job.threads if self.job.prefetch else 0
+
+    @property
+    def prefetch_factor(self) -> int | None:
+        return self.job.prefetch or None
+
+    @property
     def image_shape(self) -> tuple[int, ...]:
         """(C, H, W) of a yielded image."""
-        job = self.job
-        blank = torch.zeros((1, self.source.channels, *job.size), dtype=job.dtype, device=self.device)
-        if isinstance(job.transform, Transform):
-            plans = job.transform.plans(blank, Draws(0, blank.new_zeros(1, dtype=torch.int64)))
-            return (self.source.channels, *(plans[-1].size if plans else job.size))
-        return tuple((blank if job.transform is None else call_on_batch(job.transform, blank)).shape[1:])
+        return self._current().image_shape()
 
-    @cached_property
-    def _group_size(self) -> int:
-        return group_size(self.job, self.batch_size, lambda: self.image_shape)
+    @property
+    def skipped(self) -> dict[int, str]:
+        """By index, a line that names each damaged sample that this rank has met, and the cause."""
+        return dict(sorted(self._assembly.skipper.skipped.items()))
 
     @property
     def dataset(self) -> Any:
         """For loops written for DataLoader, which ask for `len(loader.dataset)`."""
         dataset: Any = self.source if self.source.given is None else self.source.given
-        return dataset if self.num_samples == len(self.source) else Subset(dataset, self.job.samples.tolist())
+        samples = self._assembly.samples
+        return dataset if len(samples) == len(self.source) else Subset(dataset, samples.tolist())
 
     @property
-    def sampler(self) -> "Loader":
+    def sampler(self) -> frameworks.Sampler:
         """For loops written for DataLoader, and Lightning, which call `loader.sampler.set_epoch`."""
-        return self
+        return frameworks.Sampler(self)
+
+    @property
+    def batch_sampler(self) -> frameworks.BatchSampler:
+        return frameworks.BatchSampler(self.sampler)
 
     def preload(self) -> None:
         """Decode now what the resident pipeline would decode in its first epochs. Others do nothing."""
-        if isinstance(self._pipeline, ResidentPipeline):
-            self._pipeline.preload()
+        self._current().preload(self.skip_unreadable)
 
     def _sharding(self) -> Sharding:
         # Looked up at each use: Lightning starts its processes after the loader has been made.
@@ -153,8 +191,29 @@ class Loader:
             self.batch_size, self.shuffle, self.drop_last, *(self._shard or rank_and_world_size())
         )
 
+    def _samples(self) -> np.ndarray:
+        if self.skip_unreadable and self.drop_last and not self.shuffle:
+            return self._assembly.skipper.readable()  # nothing less gives full batches and no repeats
+        return self._assembly.samples
+
+    def _places(self) -> range:
+        return self._sharding().places(len(self._samples()))
+
+    def _indices(self, epoch: int, position: int = 0) -> np.ndarray:
+        sharding = self._sharding()
+        if self._seed_is_own and self.shuffle and sharding.world_size > 1:
+            self._agree_on_seed()
+        seed = None if self.shuffle and frameworks.overfits() else self.seed
+        return sharding.indices(self._samples(), seed, epoch, position)
+
+    def _batch_numbers(self) -> Sequence[int]:
+        """Of an epoch's batches, those that are handed out."""
+        if self.skip_unreadable and not self.shuffle:
+            return self._assembly.skipper.batches_left(self._indices(0), self.batch_size)
+        return range(-(-len(self._places()) // self.batch_size))
+
     def __len__(self) -> int:
-        return -(-len(self._sharding().places(self.num_samples)) // self.batch_size)
+        return len(self._batch_numbers())
 
     def _agree_on_seed(self) -> None:
         """Ranks that shuffled with different seeds would overlap."""
@@ -162,31 +221,46 @@ class Loader:
         if self._shard is None and has_group():
             seeds = [self.seed]
             dist.broadcast_object_list(seeds, src=0)
-        self.seed, self._seed_is_own = seeds[0], False
+        self.seed = seeds[0]
+
+    def _epoch(self) -> Generator[tuple[Tensor, Tensor, Draws], None, None]:
+        assembly, sharding = self._assembly, self._sharding()
+        assembly.begin_epoch(self._wishes())
+        number, position = self._next
+        self._next = following = (number + 1, 0)
+        indices = self._indices(number, position)
+        epoch = Epoch(indices, sharding.batch_size, derive_seed(self.seed), number, self.device)
+        if total := len(epoch):
+            make, per_step = assembly.maker(sharding.batch_size), sharding.batch_size * sharding.world_size
+            with ExitStack() as stack:
+                progress = stack.enter_context(frameworks.announced())
+                steps: Iterator[tuple[int, Request, tuple[Tensor, Tensor]]]
+                if self.skip_unreadable:
+                    steps = stack.enter_context(closing(assembly.skipper.steps(make, epoch, sharding)))
+                else:
+                    stack.enter_context(advising())
+                    batches = stack.enter_context(closing(make(epoch)))
+                    steps = zip(range(1, total + 1), epoch, batches, strict=True)
+                for done, request, (images, labels) in steps:
+                    progress.end_of_dataloader = last = done == total
+                    if self._next is following:  # and no later iteration or set_epoch has taken over
+                        # Past `__setattr__`, since this runs for every batch.
+                        vars(self)["_reached"] = following if last else (number, position + done * per_step)
+                    yield images, labels, request.draws
+        if self._next is following:
+            self._reached = following
 
     def with_draws(self) -> Generator[tuple[Tensor, Tensor, Draws], None, None]:
         """An epoch of (images, labels, the batch's draws), for a method that goes on drawing."""
-        sharding = self._sharding()
-        if self._seed_is_own and self.shuffle and sharding.world_size > 1:
-            self._agree_on_seed()
-        number, position = self._next
-        self._next = following = (number + 1, 0)
-        indices = sharding.indices(self.job.samples, self.seed, number, position)
-        if not len(indices):
-            self._reached = following
-            return
-        epoch = Epoch(indices, self.batch_size, derive_seed(self.seed), number, self.device)
-        with closing(in_groups(self._pipeline, epoch, self._group_size)) as batches:
-            for done, (request, (images, labels)) in enumerate(zip(epoch, batches, strict=True), 1):
-                position += self.batch_size * sharding.world_size
-                if self._next is following:  # and no later iteration or set_epoch has taken over
-                    self._reached = following if done == len(epoch) else (number, position)
-                yield images, labels, request.draws
+        return _closed_at_exit(self._epoch())
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def _pairs(self) -> Generator[tuple[Tensor, Tensor], None, None]:
         with closing(self.with_draws()) as batches:
             for images, labels, _ in batches:
                 yield images, labels
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        return _closed_at_exit(self._pairs())
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's epoch. A position just loaded for that epoch is kept."""
@@ -195,8 +269,9 @@ class Loader:
 
     def seek(self, step: int) -> None:
         """Start the next iteration at this batch of the whole training, counted from 0 over all epochs."""
-        epoch, batches = divmod(checks.integer("step", step, low=0), max(len(self), 1))
-        position = batches * self.batch_size * self._sharding().world_size
+        numbers = self._batch_numbers() or [0]
+        epoch, batch = divmod(checks.integer("step", step, low=0), len(numbers))
+        position = numbers[batch] * self.batch_size * self._sharding().world_size
         self._next = self._reached = (checks.integer("epoch", epoch, 0, _MAX_EPOCH), position)
 
     def state_dict(self) -> dict[str, int]:
@@ -228,9 +303,8 @@ class Loader:
                 )
         epoch = checks.integer("epoch", state["epoch"], 0, _MAX_EPOCH)
         position = checks.integer("position", state["position"], 0, self.num_samples)
-        self.seed = checks.integer("seed", state["seed"], low=-(2**63))
-        self._seed_is_own &= not (epoch or position)
+        self.seed, self._seed_is_own = state["seed"], self._seed_is_own and not (epoch or position)
         self._next = self._reached = (epoch, position)
 
     def __repr__(self) -> str:
-        return f"Loader({self.num_samples} samples of {self.source.name}, pipeline={self.pipeline!r})"
+        return f"Loader({self.num_samples} samples of {self.source.name}, pipeline={self._assembly.name!r})"

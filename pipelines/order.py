@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -44,8 +45,9 @@ class Sharding:
             stop = count
         return range(start + self.rank, stop, self.world_size)
 
-    def indices(self, samples: np.ndarray, seed: int, epoch: int, start: int) -> np.ndarray:
-        if self.shuffle:
+    def indices(self, samples: np.ndarray, seed: int | None, epoch: int, start: int) -> np.ndarray:
+        """Without a `seed` the samples stay in their order, but are shared out as if shuffled."""
+        if self.shuffle and seed is not None:
             samples = samples[permutation(derive_seed(seed, "order", epoch), len(samples))]
         places = self.places(len(samples), start)
         return samples.take(np.arange(places.start, places.stop, places.step), mode="wrap")
@@ -75,22 +77,45 @@ class Epoch:
     """One rank's batches for an epoch, or for what is left of it. It may be iterated more than once."""
 
     indices: np.ndarray  # (N,) int64, into the source, in order; never empty
-    batch_size: int  # the last batch may be smaller
+    batch_size: int  # the last batch may be smaller, and with `ends` any
     seed: int
     number: int
     device: torch.device
+    ends: np.ndarray | None = None  # where in `indices` each batch ends, if samples have been left out
 
     @cached_property
     def _ids(self) -> Tensor:
         return _host_ids(self.indices, self.number).to(self.device)
 
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """Where each batch starts, and then where the last one ends."""
+        if self.ends is not None:
+            return np.append(0, self.ends)
+        return np.append(np.arange(0, len(self.indices), self.batch_size), len(self.indices))
+
+    @property
+    def sizes(self) -> list[int]:
+        return np.diff(self.bounds).tolist()
+
     def __len__(self) -> int:
-        return -(-len(self.indices) // self.batch_size)
+        return -(-len(self.indices) // self.batch_size) if self.ends is None else len(self.ends)
 
     def after(self, batches: int) -> "Epoch":
-        return replace(self, indices=self.indices[batches * self.batch_size :])
+        start = self.bounds[batches]
+        ends = None if self.ends is None else self.ends[batches:] - start
+        return replace(self, indices=self.indices[start:], ends=ends)
+
+    def merged(self, count: int) -> "Epoch":
+        """The same samples, with every `count` batches joined into one."""
+        ends = None if self.ends is None else np.append(self.ends[count - 1 : -1 : count], self.ends[-1:])
+        return replace(self, batch_size=count * self.batch_size, ends=ends)
+
+    def sizes_within(self, count: int) -> Iterator[list[int]]:
+        """For each batch of `merged(count)`, the sizes of those that it was joined from."""
+        sizes = self.sizes
+        return (sizes[start : start + count] for start in range(0, len(sizes), count))
 
     def __iter__(self) -> Iterator[Request]:
-        for start in range(0, len(self.indices), self.batch_size):
-            batch = slice(start, start + self.batch_size)
-            yield Request(self.indices[batch], Draws(self.seed, self._ids[batch]), self.number)
+        for start, end in pairwise(self.bounds.tolist()):
+            yield Request(self.indices[start:end], Draws(self.seed, self._ids[start:end]), self.number)

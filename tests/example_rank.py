@@ -11,11 +11,14 @@ import torch
 import torch.distributed.nn  # before there is a group for its default arguments to keep
 import torch.nn.functional as F
 
-batches, ranks, groups, cross_entropy = [], set(), set(), F.cross_entropy
+batches, held_out, ranks, groups, cross_entropy = [], [], set(), set(), F.cross_entropy
 
 
 def watched(logits, labels):
-    batches.append(labels.tolist())
+    if logits.requires_grad:
+        batches.append(labels.tolist())
+    else:
+        held_out.append((labels, cross_entropy(logits, labels, reduction="none")))
     ranks.add(torch.distributed.get_rank())
     groups.add(torch.distributed.group.WORLD)
     return cross_entropy(logits, labels)
@@ -25,7 +28,8 @@ F.cross_entropy = watched
 example = {"__name__": "__main__"}
 exec(Path(os.environ["EXAMPLE"]).read_text(), example)
 (rank,) = ranks
-torch.save({"batches": batches, "weights": list(example["model"].parameters())}, f"rank{rank}.pt")
+weights = list(example["model"].parameters())
+torch.save({"batches": batches, "held_out": held_out, "weights": weights}, f"rank{rank}.pt")
 
 # Neither library frees the group, and torch's gloo threads may abort a process that exits while they live.
 example.clear()

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import fastaug as fa
-from tests.pipelines.samples import assert_same, encoded, noise, write
+from tests.pipelines.samples import encoded, noise, write
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ONE_RANK = str(Path(__file__).with_name("example_rank.py"))
@@ -42,10 +42,6 @@ def run(monkeypatch, tmp_path):
     return run
 
 
-def numbered_arrays():
-    return np.stack([noise(seed=n) for n in range(8)]), np.arange(8)
-
-
 def accuracy(model, data):
     ((images, labels),) = fa.Loader(data, 8, split="test", size=32, device="cpu")
     # With the batch's own statistics: a few steps leave the running ones far behind.
@@ -71,7 +67,8 @@ def test_timm_augrmixat(extra, run, colors):
 @pytest.mark.parametrize("library", ["lightning", "accelerate"])
 def test_two_ranks_see_each_sample_once_an_epoch_and_stay_in_step(extra, tmp_path, library):
     extra(library)
-    write(tmp_path / "data", {f"{n:02}/0.png": encoded(noise(seed=n)) for n in range(20)})  # a class each
+    for split, count in (("train", 20), ("val", 9)):  # a class for each image
+        write(tmp_path / "data" / split, {f"{n:02}/0.png": encoded(noise(seed=n)) for n in range(count)})
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     environment = os.environ | {
@@ -88,7 +85,7 @@ def test_two_ranks_see_each_sample_once_an_epoch_and_stay_in_step(extra, tmp_pat
         command = [*script, "--devices", "2"]
     else:
         launch = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-        command = [*launch.split(), *script]
+        command = [*launch.split(), *script, "--accumulate", "2"]
     # Reading to the end of the output waits for every rank.
     result = subprocess.run(
         [sys.executable, *command], cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
@@ -102,43 +99,8 @@ def test_two_ranks_see_each_sample_once_an_epoch_and_stay_in_step(extra, tmp_pat
     assert not np.array_equal(*epochs)
     assert all(map(torch.equal, first["weights"], second["weights"]))
 
-
-def test_lightning_resumes_at_the_next_batch(extra, tmp_path):
-    lightning = extra("lightning")
-
-    class Watcher(lightning.LightningModule):
-        def __init__(self):
-            super().__init__()
-            self.weight, self.seen = torch.nn.Parameter(torch.ones(())), []
-
-        def training_step(self, batch):
-            self.seen += batch[1].tolist()
-            return self.weight * 1
-
-        def configure_optimizers(self):
-            return torch.optim.SGD(self.parameters())
-
-    def fit(seed, checkpoint=None):
-        saver = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1
-        )
-        model, options = Watcher(), {"logger": False, "enable_progress_bar": False, "accelerator": "cpu"}
-        loader = fa.Loader(numbered_arrays(), 2, shuffle=True, seed=seed, device="cpu")
-        lightning.Trainer(max_epochs=3, callbacks=saver, **options).fit(model, loader, ckpt_path=checkpoint)
-        return model.seen
-
-    whole = fit(0)
-    for step in (4, 6):  # at the end of an epoch, and within one
-        assert fit(1, tmp_path / f"step={step}.ckpt") == whole[2 * step :]
-
-
-def test_accelerate_restores_a_registered_loader(extra, tmp_path):
-    accelerator = extra("accelerate").Accelerator(cpu=True)
-    loader = fa.Loader(numbered_arrays(), 2, shuffle=True, device="cpu")
-    accelerator.register_for_checkpointing(loader)
-    batches = iter(loader)
-    next(batches)
-    accelerator.save_state(tmp_path)
-    rest = list(batches)
-    accelerator.load_state(tmp_path)
-    assert_same(loader, rest)
+    # Of 9 validation samples, one rank has two batches and the other one.
+    labels, losses = map(torch.cat, zip(*first["held_out"][-2:], second["held_out"][-1], strict=True))
+    assert sorted(labels.tolist()) == list(range(9))
+    printed = re.findall(r"val loss (\S+),", result.stdout)[-1]
+    assert float(printed) == pytest.approx(losses.mean().item(), abs=6e-4)

@@ -62,14 +62,17 @@ def _pass(at: int, feed: Feed) -> Plan | FramePlan:
 
 
 def _decoded(scope: Scope[Feed]) -> Node:
-    """Of a file that has a frame, only the window is decoded."""
+    """The files' pixels, cut to their windows if they have frames."""
     files = scope.argument(lambda feed: [sample.data for sample in feed.samples])
-    options: dict[str, Any] = {"adjust_orientation": False}
-    if scope.on_gpu:  # fancy upsampling of colours is what libjpeg does, and so Pillow
-        options.update(device="mixed", jpeg_fancy_upsampling=True)
-    if scope.feed().frame is None:
-        return fn.decoders.image(files, **options)
-    return fn.decoders.image_slice(files, *window_arguments(scope.part(_frame)), axes=[0, 1], **options)
+    window = None if scope.feed().frame is None else window_arguments(scope.part(_frame))
+    if not scope.on_gpu:
+        if window is None:
+            return fn.decoders.image(files, adjust_orientation=False)
+        return fn.decoders.image_slice(files, *window, axes=[0, 1], adjust_orientation=False)
+    # Fancy upsampling of colours is what libjpeg does, and so Pillow. Asked for that and a region, nvJPEG
+    # before 13.2 is not given a chroma-subsampled file at all, and the CPU decodes it. So cut afterwards.
+    images = fn.decoders.image(files, device="mixed", adjust_orientation=False, jpeg_fancy_upsampling=True)
+    return images if window is None else fn.slice(images, start=window[0], shape=window[1], axes=[0, 1])
 
 
 def _windows(feed: Feed) -> list[np.ndarray]:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import cycle
 from queue import Empty
@@ -92,9 +92,20 @@ class _Decoder(SimpleRGBImageDecoder):
     def generate_code(self) -> Callable[..., None]:
         return self._decode
 
-    def _decode(self, order: _Order, _memory: None, _metadata: np.ndarray, storage: tuple) -> None:
+    def _decode(self, order: _Order, _memory: None, _metadata: np.ndarray, _mapped: tuple) -> None:
+        """FFCV's map of the file is left alone: touching it after the file was cut would kill the process."""
+        with naming(self._source.name):
+            file = os.open(self._source.beton, os.O_RDONLY)
+        try:
+            self._fill(order, file)
+        finally:
+            os.close(file)
+        with naming(self._source.name):
+            self._source.check_unchanged(self._source.beton)
+
+    def _fill(self, order: _Order, file: int) -> None:
         count, frames, out = len(order), order.frames, order.out
-        file, records, done = np.asarray(storage[0]), self._records[order.indices], np.empty(count, np.bool_)
+        records, done = self._records[order.indices], np.empty(count, np.bool_)
         rgb = out if out.shape[3] == 3 else np.empty((*out.shape[:3], 3), np.uint8)
         if frames is None:
             read = partial(read_whole, file, records, rgb, done)
@@ -214,12 +225,13 @@ class FfcvPipeline:
         with naming(source.name):
             source.check_unchanged(source.beton)
         per_load = max(1, int(_PIXELS_PER_LOAD / (epoch.batch_size * job.most_pixels)))
-        loads = replace(epoch, batch_size=per_load * epoch.batch_size)
+        loads = epoch.merged(per_load)
         side_stream = side_stream_for(job.device)
         # One buffer is being filled and one is in use, beside those in the queue.
         count = min(self._loader.batches_ahead + 2, len(loads))
         ring = [Buffer(job, min(loads.batch_size, len(epoch.indices)), side_stream) for _ in range(count)]
         with closing(_Reader(self._loader, job, source, loads, ring)) as reader:
-            framed = (images for load in reader.framed() for images in load.split(epoch.batch_size))
+            parts = zip(reader.framed(), epoch.sizes_within(per_load), strict=True)
+            framed = (images for load, sizes in parts for images in load.split_with_sizes(sizes))
             for request, images in zip(epoch, framed, strict=True):
                 yield job.finish_read(request, _apart(images) if job.only_frames else images)

@@ -10,44 +10,50 @@ from numpy import ndarray
 
 from fastaug.kernels.numba.resize import axis_taps, resample
 from fastaug.kernels.numba.runtime.jit import allocating_kernel, entry, flat_buffer
-from fastaug.kernels.numba.runtime.simd import prefetch
 
 POINTER, LENGTH, HEIGHT, WIDTH, IS_JPEG = range(5)  # the columns of a record
-_CACHE_LINE, _PREFETCHED = 64, 4096  # bytes
 
 # Called by name: code that holds a function's address cannot be cached.
 llvmlite.binding.add_symbol("ffcv_imdecode", ctypes.cast(ctypes_imdecode, ctypes.c_void_p).value)
 _imdecode = types.ExternalFunction(
     "ffcv_imdecode", types.int32(*[types.uintp] * 2, *[types.uint32] * 2, types.uintp, *[types.uint32] * 8)
 )
-_memcpy = types.ExternalFunction("memcpy", types.uintp(*[types.uintp] * 3))
+_pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
 
 
 @allocating_kernel
-def _unpack(file: ndarray, record: ndarray, out: ndarray) -> bool:
-    """Whether the sample's pixels could be written to `out`, which has their shape."""
-    source, length, height, width = file[record[POINTER] :], record[LENGTH], record[HEIGHT], record[WIDTH]
+def _unpack(file: int, record: ndarray, top: int, rows: int, stored: ndarray, out: ndarray) -> bool:
+    """Whether at least these rows of the sample could be written to `out`, which has its shape.
+
+    `stored` is room for a JPEG's bytes.
+    """
+    start, length, height, width = record[POINTER], record[LENGTH], record[HEIGHT], record[WIDTH]
     if not record[IS_JPEG]:
-        _memcpy(out.ctypes.data, source.ctypes.data, length)
-        return True
+        length = rows * width * 3
+        return _pread(file, out[top:].ctypes.data, length, start + top * width * 3) == length
+    if _pread(file, stored.ctypes.data, length, start) != length:
+        return False
     # The last arguments ask for no crop, a scale of 1 / 1 and no flip.
     return not _imdecode(
-        source.ctypes.data, length, height, width, out.ctypes.data, height, width, 0, 0, 1, 1, 0, 0
+        stored.ctypes.data, length, height, width, out.ctypes.data, height, width, 0, 0, 1, 1, 0, 0
     )
 
 
+@allocating_kernel
+def _longest_jpeg(records: ndarray) -> int:
+    return (records[:, LENGTH] * records[:, IS_JPEG]).max()
+
+
 @entry
-def read_whole(file: ndarray, records: ndarray, out: ndarray, done: ndarray, start: int, stop: int) -> None:
+def read_whole(file: int, records: ndarray, out: ndarray, done: ndarray, start: int, stop: int) -> None:
+    stored = flat_buffer(_longest_jpeg(records[start:stop]), np.uint8)
     for n in range(start, stop):
-        following = records[min(n + 1, stop - 1)]  # in a shuffled order it is seldom in the cache
-        for at in range(0, min(following[LENGTH], _PREFETCHED), _CACHE_LINE):
-            prefetch(file, following[POINTER] + at)
-        done[n] = _unpack(file, records[n], out[n])
+        done[n] = _unpack(file, records[n], 0, records[n, HEIGHT], stored, out[n])
 
 
 @entry
 def read_framed(
-    file: ndarray,
+    file: int,
     records: ndarray,
     window: ndarray,
     box: ndarray,
@@ -57,13 +63,12 @@ def read_framed(
     stop: int,
 ) -> None:
     part = records[start:stop]
-    scratch = flat_buffer((part[:, HEIGHT] * part[:, WIDTH] * part[:, IS_JPEG]).max() * 3, np.uint8)
+    stored = flat_buffer(_longest_jpeg(part), np.uint8)
+    scratch = flat_buffer((part[:, HEIGHT] * part[:, WIDTH]).max() * 3, np.uint8)
     for n in range(start, stop):
         record = records[n]
-        # A raw sample is resized where it lies in the file.
-        memory = scratch if record[IS_JPEG] else file[record[POINTER] :]
-        image = memory[: record[HEIGHT] * record[WIDTH] * 3].reshape((record[HEIGHT], record[WIDTH], 3))
-        done[n] = not record[IS_JPEG] or _unpack(file, record, image)
+        image = scratch[: record[HEIGHT] * record[WIDTH] * 3].reshape((record[HEIGHT], record[WIDTH], 3))
+        done[n] = _unpack(file, record, window[n, 0], window[n, 2], stored, image)
         if done[n]:
             down = axis_taps(window[n, 0], window[n, 2], box[n, 0], box[n, 2], out.shape[1])
             across = axis_taps(window[n, 1], window[n, 3], box[n, 1], box[n, 3], out.shape[2])

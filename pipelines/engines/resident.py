@@ -3,28 +3,44 @@
 A sample is decoded when a batch first needs it, so the first batch does not wait for all the others.
 """
 
+import copy
+import logging
+import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
-import psutil
 import torch
 
 from fastaug.common.progress import tracked
-from fastaug.common.ranks import ranks_on_node
 from fastaug.kernels import dispatch
+from fastaug.pipelines.decode.picture import Picture
+from fastaug.pipelines.engines.memory import free_on_host
 from fastaug.pipelines.engines.stream import StreamPipeline, framed_batches
 from fastaug.pipelines.job import Batches, Job, MixedSizes
 from fastaug.pipelines.order import Epoch
 from fastaug.pipelines.sources.base import Source
 
 _PIXELS_PER_LOAD = 1 << 21
+_MOST_OF_FREE = 0.8  # of the memory, for data that turns out larger than its estimate
+_reserving = threading.Lock()
+logger = logging.getLogger("fastaug")
 
 
 def _frames_once(job: Job) -> bool:
     """Whether to keep the frames and not the images: they never change, and are no larger."""
     return job.framing is None or (not job.framing.random and job.size[0] * job.size[1] <= job.source_pixels)
+
+
+def _kept(job: Job) -> object:
+    """Equal for two jobs that keep the same pixels."""
+    if job.framing is None:
+        return job.source, job.size
+    if not _frames_once(job):
+        return job.source
+    framers = job.framing.whole.members()[: job.framing.stop]
+    return job.source, [(type(framer), framer.fixed_by()) for framer in framers]
 
 
 def resident_bytes(job: Job) -> float:
@@ -34,7 +50,7 @@ def resident_bytes(job: Job) -> float:
 
 def free_memory(job: Job) -> float:
     """Bytes that this process can count on, where `job` would keep its data."""
-    host = psutil.virtual_memory().available / ranks_on_node()
+    host = free_on_host()
     if job.device.type != "cuda":
         return host
     on_device = torch.cuda.mem_get_info(job.device)[0]
@@ -87,14 +103,20 @@ class _Block:
                 self._missing[rows] = False
                 yield len(rows)
 
-    def load_all(self) -> None:
-        if loads := _in_loads(self._job, self._job.samples[self._missing]):
+    def framed_by(self, job: Job) -> "_Block":
+        """The same rows, with those still missing left to a job that frames alike."""
+        block = copy.copy(self)
+        block._job = job
+        return block
+
+    def load(self, indices: np.ndarray) -> None:
+        if loads := _in_loads(self._job, np.unique(indices[self._missing[self.rows(indices)]])):
             _run_through(self._load(loads), self._job, loads)
 
     def arrivals(self, epoch: Epoch) -> Generator[None, None, None]:
         """Yield once for each batch, when its samples are there."""
         missing, loaded = self._missing[self.rows(epoch.indices)], 0
-        needed = np.add.reduceat(missing, np.arange(0, len(missing), epoch.batch_size), dtype=int).cumsum()
+        needed = np.add.reduceat(missing, epoch.bounds[:-1], dtype=int).cumsum()
         with closing(self._load(_in_loads(self._job, epoch.indices[missing], epoch.batch_size))) as loads:
             for count in needed.tolist():
                 while loaded < count:
@@ -103,17 +125,42 @@ class _Block:
 
 
 class _Decoded(Source):
-    """The samples of another source in host memory, each at its own size."""
+    """The samples of another source in host memory, each at its own size.
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source.name)
-        self._source, self.channels = source, source.channels
+    Those that exceed a `budget` of bytes are decoded at every read. Without one, all must fit in memory.
+    """
+
+    def __init__(self, job: Job, budget: float | None) -> None:
+        super().__init__(job.source.name)
+        self._source, self.channels = job.source, job.source.channels
         self._images: dict[int, np.ndarray] = {}
+        self._keeps_all, self._taken, self._overflows = budget is None, 0, False
+        self._limit = max(resident_bytes(job), free_on_host() * _MOST_OF_FREE) if budget is None else budget
+
+    def _has_room(self, count: int) -> bool:
+        """Whether `count` more bytes may be kept, in which case they are booked."""
+        with _reserving:
+            if self._taken + count <= self._limit:
+                self._taken += count
+                return True
+            first, self._overflows = not self._overflows, True
+        excess = f"{self.name} takes more than {self._limit / 2**20:,.0f} MiB decoded"
+        if self._keeps_all:
+            raise ValueError(f"{excess}, which is all that memory has room for; use the stream pipeline")
+        if first:
+            logger.info("%s, so the rest of it is streamed", excess)
+        return False
+
+    def picture(self, index: int) -> Picture:
+        if index not in self._images:
+            picture = self._source.picture(index)
+            if not self._has_room(picture.size[0] * picture.size[1] * self.channels):
+                return picture
+            self._images[index] = np.ascontiguousarray(picture.pixels())
+        return Picture(self._images[index], lambda: self.describe(index))
 
     def read(self, index: int) -> np.ndarray:
-        if index not in self._images:
-            self._images[index] = np.ascontiguousarray(self._source.pixels(index))
-        return self._images[index]
+        return self.pixels(index)
 
     def describe(self, index: int) -> str:
         return self._source.describe(index)
@@ -125,19 +172,33 @@ class _Decoded(Source):
 class ResidentPipeline:
     """Mixed sizes cannot share a tensor, so those that need new frames each epoch stay on the host."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, budget: float | None = None) -> None:
+        """With a `budget` of bytes, what does not fit is streamed. Without, that is an error."""
         check_room(job)
+        self._budget, self._kept = budget, _kept(job)
         self.job, self._framing = job, None if _frames_once(job) else job.framing
         self._data: _Block | StreamPipeline
         if self._framing is None:
             self._data = _Block(job)
-            return
-        height, width = job.source.picture(int(job.samples[0])).size
-        alike = height * width == job.source_pixels  # so far as the probed samples tell
-        self._data = _Block(replace(job, framing=None, size=(height, width))) if alike else self._on_host()
+        elif job.source_size is None:
+            self._data = self._on_host()
+        else:
+            self._data = _Block(replace(job, framing=None, size=job.source_size))
 
     def _on_host(self) -> StreamPipeline:
-        return StreamPipeline(replace(self.job, source=_Decoded(self.job.source)))
+        return StreamPipeline(replace(self.job, source=_Decoded(self.job, self._budget)))
+
+    def serving(self, job: Job) -> "ResidentPipeline | None":
+        """A pipeline for a changed job on the pixels that are here, unless it needs others."""
+        if _kept(job) != self._kept:
+            return None
+        other = copy.copy(self)
+        other.job, other._framing = job, None if _frames_once(job) else job.framing
+        if isinstance(self._data, StreamPipeline):
+            other._data = StreamPipeline(replace(job, source=self._data.job.source))
+        elif self._framing is None:
+            other._data = self._data.framed_by(job)
+        return other
 
     @contextmanager
     def _moving_to_host_if_mixed(self) -> Iterator[None]:
@@ -148,12 +209,12 @@ class ResidentPipeline:
                 raise
             self._data = self._on_host()
 
-    def preload(self) -> None:
+    def preload(self, indices: np.ndarray) -> None:
         if isinstance(self._data, _Block):
             with self._moving_to_host_if_mixed():
-                self._data.load_all()
+                self._data.load(indices)
         if isinstance(self._data, StreamPipeline):
-            loads = _in_loads(self.job, self.job.samples)
+            loads = _in_loads(self.job, indices)
             _run_through(framed_batches(self._data.job, loads), self.job, loads)
 
     def batches(self, epoch: Epoch) -> Batches:
@@ -169,9 +230,9 @@ class ResidentPipeline:
     def _gathered(self, block: _Block, epoch: Epoch) -> Batches:
         job, data, framing = self.job, block.images, self._framing
         if not job.source.repeatable:
-            block.load_all()  # its labels come with its images
+            block.load(epoch.indices)  # its labels come with its images
         rows, labels = (
-            torch.from_numpy(values).to(job.device).split(epoch.batch_size)
+            torch.from_numpy(values).to(job.device).split_with_sizes(epoch.sizes)
             for values in (block.rows(epoch.indices), job.source.labels_of(epoch.indices))
         )
         with closing(block.arrivals(epoch)) as arrivals:

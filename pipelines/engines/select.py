@@ -4,7 +4,7 @@ import importlib
 import logging
 
 from fastaug.common.extras import is_installed
-from fastaug.pipelines.engines.resident import free_memory, resident_bytes
+from fastaug.pipelines.engines.resident import ResidentPipeline, free_memory, resident_bytes
 from fastaug.pipelines.job import Job, Pipeline
 
 _MODULES = {
@@ -16,14 +16,19 @@ _MODULES = {
 PIPELINES = ("auto", *_MODULES)
 _RESIDENT_SHARE = 0.25  # of the free memory; the model has yet to claim its own
 _RESIDENT_BYTES = 4 << 30  # more would keep the first batch waiting for minutes
+_ESTIMATE_SLACK, _SMALLEST_BUDGET = 2, 64 << 20  # what it may keep, where a few headers gave a low estimate
 logger = logging.getLogger("fastaug")
+
+
+def _room(job: Job) -> float:
+    return min(free_memory(job) * _RESIDENT_SHARE, _RESIDENT_BYTES)
 
 
 def pick(job: Job) -> tuple[str, str]:
     """The best pipeline for `job`, and why."""
     if not job.source.repeatable:
         return "stream", "a Dataset may give new pixels at every read"
-    needed, room = resident_bytes(job), min(free_memory(job) * _RESIDENT_SHARE, _RESIDENT_BYTES)
+    needed, room = resident_bytes(job), _room(job)
     reason = f"{needed / 2**20:,.0f} MiB decoded, with room for {room / 2**20:,.0f} MiB on {job.device}"
     if needed <= room:
         return "resident", reason
@@ -36,5 +41,8 @@ def build(name: str, job: Job) -> tuple[str, Pipeline]:
     if name == "auto":
         name, reason = pick(job)
         logger.info("Using the %s pipeline for %s: %s", name, job.source.name, reason)
+        if name == "resident":
+            budget = max(_ESTIMATE_SLACK * resident_bytes(job), _SMALLEST_BUDGET)
+            return name, ResidentPipeline(job, min(budget, _room(job)))
     module, builder = _MODULES[name]
     return name, getattr(importlib.import_module(f"fastaug.pipelines.engines.{module}"), builder)(job)

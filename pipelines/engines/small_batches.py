@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import replace
 
 from fastaug.augment.base import Transform
 from fastaug.pipelines.job import Batches, Job, Pipeline
@@ -24,13 +23,13 @@ def group_size(job: Job, batch_size: int, image_shape: Callable[[], tuple[int, .
 
 def in_groups(pipeline: Pipeline, epoch: Epoch, count: int) -> Batches:
     """What `pipeline.batches(epoch)` gives, made `count` at a time."""
-    size, done = epoch.batch_size, 0
+    done = 0
     if count > 1:
-        groups = pipeline.batches(replace(epoch, batch_size=count * size))
+        groups = pipeline.batches(epoch.merged(count))
         # A bad sample is met again below, after the batches that come before it.
         with suppress(ValueError, OSError), closing(groups):
-            for group in groups:
-                for images, labels in zip(*(each.split(size) for each in group), strict=True):
+            for group, sizes in zip(groups, epoch.sizes_within(count), strict=True):
+                for images, labels in zip(*(each.split_with_sizes(sizes) for each in group), strict=True):
                     yield images.clone(), labels.clone()
                     done += 1
     if done < len(epoch):

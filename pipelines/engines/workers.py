@@ -83,4 +83,5 @@ def fill(job: Job, request: Request, part: slice, out: np.ndarray) -> None:
     for picture, window, box, target in zip(
         pictures, plan.window.tolist(), plan.box.tolist(), out, strict=True
     ):
-        resize_image(picture.pixels(rows=window[0] + window[2]), window, box, target)
+        rows = None if job.reads_whole else window[0] + window[2]
+        resize_image(picture.pixels(rows), window, box, target)

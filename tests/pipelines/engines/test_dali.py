@@ -245,7 +245,8 @@ def test_the_gpu_graph_keeps_pixels_on_the_gpu(folder, backend, holds_files):
     (request,) = Epoch(np.arange(3), 3, 0, 0, job.device)
     used = gpu_operators(pipeline.define, pipeline.feed(request, dali_files.read(job, request.indices)))
     assert "Resize" in used
-    assert ("decoders__ImageSlice" in used) == holds_files
+    # A decoder that is given a region would leave chroma-subsampled files to the CPU.
+    assert {name for name in used if "decoders" in name} == ({"decoders__Image"} if holds_files else set())
     assert (used >= {"Flip", "WarpAffine", "Equalize", "PermuteBatch"}) == (backend == "dali")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -131,6 +132,21 @@ def test_a_file_that_is_cut_between_epochs_is_an_error(jpegs):
     os.truncate(jpegs, 5000)
     with pytest.raises(ValueError, match=r"x\.beton: the file has changed"):
         list(loader)
+
+
+@pytest.mark.parametrize("change", ["os.truncate(path, 5000)", "open(path, 'r+b').write(bytes(9**7))"])
+def test_a_file_that_changes_in_mid_epoch_is_an_error_that_names_it(many_loads, tmp_path, change):
+    path = shutil.copy(many_loads, tmp_path)
+    script = f"""
+import os, sys, fastaug as fa
+path = sys.argv[1]
+for number, _ in enumerate(fa.Loader(path, 1, pipeline="ffcv", skip_unreadable=True, shuffle=True)):
+    if number == 0:
+        {change}
+"""
+    result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, timeout=240)
+    assert result.returncode == 1
+    assert f"{path}: the file has changed" in result.stderr.splitlines()[-1]
 
 
 def test_another_source_gets_the_pack_command():

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from itertools import islice
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import torch
 
 import fastaug as fa
+from fastaug.pipelines.engines import memory
 from fastaug.pipelines.sources.base import Source
-from tests.pipelines.samples import assert_same, noise
+from tests.pipelines.samples import assert_same, noise, write
 
 
 class Counting(Source):
@@ -73,3 +76,50 @@ def test_after_preloading_nothing_is_read(odd):
     for _ in range(2):
         assert_same(resident, stream)
     assert not resident.source.reads
+
+
+class Uneven(Counting):
+    """The probe sees only its small images, 86 kB in all. The 20 that it misses have 120 kB each."""
+
+    def read(self, index):
+        self.reads[index] += 1
+        return noise(200, 200, seed=index) if 1 <= index <= 10 or 14 <= index <= 23 else noise(seed=index)
+
+
+@pytest.fixture
+def uneven(monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=2_000_000))
+    options = {"transform": fa.RandomResizedCrop(9), "shuffle": True, "seed": 0, "device": "cpu"}
+    return lambda pipeline: fa.Loader(Uneven(), 8, pipeline=pipeline, **options)
+
+
+def test_auto_streams_what_exceeds_its_budget(uneven):
+    auto, stream = uneven("auto"), uneven("stream")
+    assert auto.pipeline == "resident"
+    for _ in range(2):
+        assert_same(auto, stream)
+    auto.source.reads.clear()
+    assert_same(auto, stream)
+    kept = [Uneven().read(index).nbytes for index in range(200) if index not in auto.source.reads]
+    assert 0 < sum(kept) <= 2_000_000 / 4
+
+
+@pytest.mark.parametrize("read", [list, fa.Loader.preload])
+def test_resident_stops_before_memory_runs_out(uneven, read):
+    with pytest.raises(ValueError, match=r"counted takes more than .* use the stream pipeline"):
+        read(uneven("resident"))
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job/step", "memory/job/memory.limit_in_bytes")],
+)
+def test_a_containers_limit_counts(monkeypatch, tmp_path, line, file):
+    limit = psutil.Process().memory_info().rss // 2
+    write(
+        tmp_path, {"own": f"3:cpu:/\n{line}\n".encode(), "job/step/memory.max": b"max", file: b"%d" % limit}
+    )
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_container_limit", memory._container_limit.__wrapped__)
+    assert fa.Loader(Counting(), device="cpu").pipeline == "stream"
