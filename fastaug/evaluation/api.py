@@ -32,6 +32,7 @@ def _loader(data: Any, classes: Sequence[str] | None, **options: Any) -> tuple[L
             "pass the DataLoader's .dataset, so that each image can be told apart from the others"
         )
     source, held_out = open_held_out(data, classes)
+    options = {name: value for name, value in options.items() if value is not None or name == "size"}
     return evaluation_loader(source, **options, **own_share()), "test" if held_out else "all"
 
 
@@ -48,13 +49,16 @@ def evaluate(
     seed: int = 0,
     size: int | None = None,
     classes: Sequence[str] | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    skip_unreadable: bool = False,
     batch_size: int | None = None,
     device: torch.device | str | None = None,
 ) -> Evaluation:
     """Measure a model that maps pixels in [0, 1] to logits. It runs in fp32, and is left as it was.
 
     `data` is a `Loader` or any source of one; its held-out split is used, if it has one. `corruptions` is the
-    folder of a published set, or "generated". In a process group every rank must make the same call.
+    folder of a published set, or "generated". `classes` names the class of each logit, in order. In a process
+    group every rank must make the same call.
     """
     request = Request(measures, eps, seed, corruptions, corruption_limit)
     home = device_of(model)
@@ -65,13 +69,25 @@ def evaluate(
             BATCH_SIZE if batch_size is None else batch_size,
             home if device is None else device,
         )
-    loader, split = _loader(data, classes, size=size, limit=limit, batch_size=batch_size, device=device)
+    loader, split = _loader(
+        data,
+        classes,
+        size=size,
+        limit=limit,
+        batch_size=batch_size,
+        device=device,
+        pixel_range=pixel_range,
+        skip_unreadable=skip_unreadable or None,
+    )
     with true_fp32(loader.device), ExitStack() as loans:
-        samples = Samples(loader)
+        samples, digests = Samples(loader), []
 
         def subject(name: str, module: nn.Module) -> Subject:
             network = loans.enter_context(borrowed(module, loader.device))
             weights = weights_digest(network)
+            digests.append(weights)
+            if repeats := digests[1:-1].count(weights):  # attackers may differ in their code alone
+                weights += f"-{repeats}"
             setting = Setting(
                 weights, samples.digest, len(samples), float(eps), seed, loader.source.name, split
             )
@@ -79,5 +95,6 @@ def evaluate(
 
         own = subject("the model", model)
         attackers = [subject(str(name), other) for name, other in (transfer_from or {}).items()]
-        Examination(samples, [own], request).run(attackers, request.corruption_set(samples, size, limit))
+        examination = Examination(samples, [own], request, classes_given=classes is not None)
+        examination.run(attackers, request.corruption_set(samples, size, limit))
     return own.findings.evaluation()

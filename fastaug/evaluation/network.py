@@ -2,38 +2,51 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fastaug.attacks.target import RANDOM_PASSES
 from fastaug.common.precision import autocast
-from fastaug.models.eval_mode import frozen
+from fastaug.evaluation.samples import Chunk
+from fastaug.kernels.draws import derive_seed
+from fastaug.models import outputs
+from fastaug.models.eval_mode import checked_module, frozen
 from fastaug.models.folding import folded
-from fastaug.models.outputs import logits_of
+from fastaug.models.randomness import seeded_generators
 
 
 def _tensors(model: nn.Module) -> list[Tensor]:
     return [*model.parameters(), *model.buffers()]
 
 
+def _weights(model: nn.Module) -> list[Tensor]:
+    """Frozen TorchScript holds them as constants of its graph."""
+    if (tensors := _tensors(model)) or not isinstance(model, torch.jit.ScriptModule):
+        return tensors
+    constants = [node.output().toIValue() for node in model.graph.findAllNodes("prim::Constant")]
+    return [each for each in constants if isinstance(each, Tensor) and each.ndim and not each.is_mkldnn]
+
+
 def device_of(model: nn.Module) -> torch.device | None:
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    return next((tensor.device for tensor in _tensors(model)), None)
+    return next((tensor.device for tensor in _weights(checked_module(model))), None)
 
 
 def weights_digest(model: nn.Module) -> str:
     digest = hashlib.blake2b(digest_size=16)
-    for tensor in _tensors(model):
+    for tensor in _weights(model.model if isinstance(model, Network) else model):
         digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 
 class Network(nn.Module):
-    """Hands a model its own copy of each batch, in the layout of its weights."""
+    """Hands a model its own copy of each batch, in the layout of its weights.
+
+    It gives logits in the order of the data's classes, once `acquaint` has set it up.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -41,17 +54,37 @@ class Network(nn.Module):
         # A model that calls .view on its activations fails on channels-last images.
         channels_last = any(p.ndim == 4 and not p.is_contiguous() for p in model.parameters())
         self.layout = torch.channels_last if channels_last else torch.contiguous_format
+        self.gives_probabilities = False
+        self.order: Tensor | None = None  # the model's logit for each class of the data, and then the rest
+        self.judging_seed: int | None = None  # set if the model is randomised
+
+    def scores(self, images: Tensor) -> Tensor:
+        return outputs.scores_for(self.model, images.clone(memory_format=self.layout))
 
     def forward(self, images: Tensor) -> Tensor:
-        logits = logits_of(self.model(images.clone(memory_format=self.layout)))
+        read = outputs.log_probabilities if self.gives_probabilities else outputs.logits_of
+        logits = read(self.scores(images))
         if images.requires_grad and torch.is_grad_enabled() and not logits.requires_grad:
-            raise ValueError(
-                "the model's output has no gradient with respect to its input, so no attack can run"
-            )
-        return logits
+            raise ValueError(outputs.NO_GRADIENT)
+        return logits if self.order is None else logits[:, self.order]
 
-    def passes(self, images: Tensor, labels: Tensor, top: int = 1) -> Tensor:
-        return within_top(self(images), labels, top)
+    @property
+    def passes_per_gradient(self) -> int:
+        return 1 if self.judging_seed is None else RANDOM_PASSES
+
+    def passes(self, images: Tensor, batch: Chunk, top: int = 1) -> Tensor:
+        """Whether it is right on these forms of the batch's images.
+
+        A randomised model judges all forms of an image by one draw, which no attack sees. With a new draw
+        for each, chance alone would break every image in the end.
+        """
+        if self.judging_seed is None:
+            return within_top(self(images), batch.labels, top)
+        rows = []
+        for image, index in zip(images, batch.ids.tolist(), strict=True):
+            with seeded_generators(derive_seed(self.judging_seed, "judge", index), images.device):
+                rows.append(self(image[None]))
+        return within_top(torch.cat(rows), batch.labels, top)
 
 
 def within_top(logits: Tensor, labels: Tensor, top: int = 1) -> Tensor:
@@ -62,9 +95,9 @@ def within_top(logits: Tensor, labels: Tensor, top: int = 1) -> Tensor:
     return (ahead.sum(1) < top) & ~logits.isnan().any(1)
 
 
-def pass_table(networks: Sequence[Network], images: Tensor, labels: Tensor, top: int = 1) -> Tensor:
+def pass_table(networks: Sequence[Network], images: Tensor, batch: Chunk, top: int = 1) -> Tensor:
     """A row for each image and a column for each network."""
-    return torch.stack([network.passes(images, labels, top) for network in networks], 1)
+    return torch.stack([network.passes(images, batch, top) for network in networks], 1)
 
 
 @contextmanager
@@ -82,13 +115,46 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[Network]:
         yield Network(restore.enter_context(folded(model)))
 
 
+def _old_flag(read: Callable[[], Any]) -> Any:
+    """None once the newer settings contradict it, since torch then refuses to tell."""
+    try:
+        return read()
+    except RuntimeError:
+        return None
+
+
+def _without_tf32(restore: ExitStack) -> None:
+    """Through torch's old flags and its newer settings alike, since code may read either."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    matmul, convolution = _old_flag(torch.get_float32_matmul_precision), _old_flag(lambda: cudnn.allow_tf32)
+    # A setting that is "none" reads as the one above it, so each is read once those above it are cleared.
+    settings = (
+        backends,
+        cudnn,
+        backends.cuda.matmul,
+        cudnn.conv,
+        cudnn.rnn,
+        mkldnn.matmul,
+        mkldnn.conv,
+        mkldnn.rnn,
+    )
+    for setting in settings:
+        restore.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
+        setting.fp32_precision = "none"
+    if matmul is not None:
+        restore.callback(torch.set_float32_matmul_precision, matmul)
+        torch.set_float32_matmul_precision("highest")
+    if convolution is not None:
+        restore.callback(setattr, cudnn, "allow_tf32", convolution)
+        cudnn.allow_tf32 = False
+    for setting in settings[2:]:
+        setting.fp32_precision = "ieee"
+
+
 @contextmanager
 def true_fp32(device: torch.device) -> Iterator[None]:
     """Neither autocast nor TF32, which cuDNN uses by default. Gradients are off outside the attacks."""
-    backends: Any = torch.backends
-    libraries = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
     with ExitStack() as restore, autocast(device, "fp32"), torch.inference_mode(False), torch.no_grad():
-        for library in libraries:
-            restore.callback(setattr, library, "fp32_precision", library.fp32_precision)
-            library.fp32_precision = "ieee"
+        _without_tf32(restore)
         yield

@@ -122,6 +122,8 @@ class Evaluation:
     masking: dict[str, str] = field(default_factory=dict)  # each sign found, and a sentence on it
     # By test, which images passed it. They let a later attack join the worst case.
     outcomes: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    skipped: list[str] = field(default_factory=list)  # a line on each damaged sample that was left out
+    randomised: bool = False  # whether the model drew random numbers
 
     @property
     def figures(self) -> dict[str, float]:
@@ -162,6 +164,8 @@ class Evaluation:
             list(stored["worst_case_of"]),
             dict(stored["masking"]),
             {name: _bits(text, samples) for name, text in stored["outcomes"].items()},
+            list(stored.get("skipped", ())),
+            bool(stored.get("randomised")),
         )
 
 

@@ -5,7 +5,7 @@ import hashlib
 import math
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from fastaug.pipelines import Loader
 from fastaug.pipelines.presets import has_held_out_split, open_data
 from fastaug.pipelines.sources.base import Source
 
-T = TypeVar("T")
+_EXAMPLES = 8
 
 
 class Chunk(NamedTuple):
@@ -88,12 +88,26 @@ class Samples:
 
     def __init__(self, loader: Loader) -> None:
         self.loader = loader
-        identities = self.collect("Reading", _identities)
-        if len(identities) != loader.num_samples:
+        first: list[np.ndarray] = []
+
+        def read(batch: Chunk) -> Tensor:
+            if not first:
+                first.append(batch.images[:_EXAMPLES].numpy(force=True).copy())
+            return _identities(batch)
+
+        identities = self.collect("Reading", read)
+        everyones = from_all_ranks((first, loader.skipped))
+        skipped = {index: line for _, lines in everyones for index, line in lines.items()}
+        self.skipped = [skipped[index] for index in sorted(skipped)]
+        if skipped and not len(identities):
+            raise ValueError(f"no image of {loader.source.name} can be read; the first: {self.skipped[0]}")
+        if len(identities) + len(skipped) != loader.num_samples:
             raise ValueError(
                 f"the loader gives {len(identities):,} of its {loader.num_samples:,} images; "
                 "it must not have drop_last, nor ranks outside a process group"
             )
+        # A few images, the same on all ranks.
+        self.examples = torch.from_numpy(next(kept[0] for kept, _ in everyones if kept)).to(loader.device)
         self.ids, self.labels = identities[:, 0], identities[:, 1]
         self.digest = hashlib.blake2b(identities.tobytes(), digest_size=16).hexdigest()
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fastaug.common import checks
 from fastaug.common.progress import counting
+from fastaug.common.ranks import rank
+from fastaug.evaluation.acquaintance import acquaint
 from fastaug.evaluation.measures import adversarial, occlusion
 from fastaug.evaluation.measures.corruptions_generated import GeneratedSet
 from fastaug.evaluation.measures.corruptions_published import PublishedSet
@@ -19,9 +20,12 @@ from fastaug.evaluation.network import Network, pass_table
 from fastaug.evaluation.results import TITLES, Corruptions, Score
 from fastaug.evaluation.samples import Chunk, Samples
 from fastaug.evaluation.worst_case import OCCLUSIONS, STRONG, UNBOUNDED, Findings, same_set, transfer_test
+from fastaug.kernels.draws import derive_seed
+from fastaug.models.randomness import seeded_generators
 
 DEFAULT_MEASURES = ("clean", *adversarial.PAPER_ATTACKS, "transfer", "occlusion", "worst_case")
 MEASURES = (*DEFAULT_MEASURES, "autoattack")
+_WHITE_BOX = {*adversarial.PAPER_ATTACKS, "worst_case", "autoattack"}
 GENERATED = "generated"
 logger = logging.getLogger("fastaug")
 
@@ -76,14 +80,34 @@ class Subject:
 class Examination:
     """All ranks go through the same steps, since they all hold the same findings."""
 
-    def __init__(self, samples: Samples, subjects: Sequence[Subject], request: Request) -> None:
+    def __init__(
+        self, samples: Samples, subjects: Sequence[Subject], request: Request, *, classes_given: bool = True
+    ) -> None:
+        """`classes_given` says that the samples are numbered as the models' logits are."""
         self._samples, self._subjects, self._request = samples, subjects, request
+        self._classes_given = classes_given
+        for subject in subjects:
+            subject.findings.skipped = samples.skipped
 
     def run(self, attackers: Sequence[Subject], corruptions: GeneratedSet | PublishedSet | None) -> None:
         """`attackers` are the models whose adversarial examples are tried on the other subjects."""
+        with seeded_generators(derive_seed(self._request.seed, rank()), self._samples.loader.device):
+            self._run(attackers if "transfer" in self._request.measures else [], corruptions)
+
+    def _run(self, attackers: Sequence[Subject], corruptions: GeneratedSet | PublishedSet | None) -> None:
         wanted, subjects = self._request.measures, self._subjects
-        attackers = attackers if "transfer" in wanted else []
-        classes = {id(each): self._outputs(each) for each in (*subjects, *attackers)}
+        classes = {}
+        for key, each in {id(each): each for each in (*subjects, *attackers)}.items():
+            is_source = any(each is one for one in attackers) and any(each is not one for one in subjects)
+            classes[key] = acquaint(
+                each.name,
+                each.network,
+                self._samples,
+                self._request.seed,
+                classes_given=self._classes_given,
+                attacked=is_source or not _WHITE_BOX.isdisjoint(wanted),
+            )
+            each.findings.randomised = each.network.judging_seed is not None
         if "autoattack" in wanted:
             adversarial.check_autoattack(min(classes.values()))
         self._test("Clean", [(each, "clean") for each in subjects], lambda batch: batch.images)
@@ -103,25 +127,13 @@ class Examination:
             if "autoattack" in wanted:
                 self._autoattack(subject, classes[id(subject)])
 
-    def _outputs(self, subject: Subject) -> int:
-        loader = self._samples.loader
-        count = subject.network(torch.zeros(2, *loader.image_shape, device=loader.device)).shape[1]
-        if count < 2 or count <= self._samples.labels.max():
-            needed = max(self._samples.labels.max() + 1, 2)
-            raise ValueError(
-                f"{subject.name} must give a logit for each of {needed} classes, but gives {count}"
-            )
-        return count
-
     def _test(
         self, title: str, tests: Sequence[tuple[Subject, str]], view: Callable[[Chunk], Tensor], top: int = 1
     ) -> None:
         """Show one view of each image to all the subjects that have yet to take their test."""
         if open_tests := [(subject, test) for subject, test in tests if subject.lacks(test)]:
             networks = [subject.network for subject, _ in open_tests]
-            table = self._samples.collect(
-                title, lambda batch: pass_table(networks, view(batch), batch.labels, top)
-            )
+            table = self._samples.collect(title, lambda batch: pass_table(networks, view(batch), batch, top))
             for (subject, test), passed in zip(open_tests, table.T, strict=True):
                 subject.record(test, passed)
 

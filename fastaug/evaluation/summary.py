@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from fastaug.evaluation.results import CONFIDENCE, TITLES, Evaluation, Score
 
 _SPLITS = {"test": "held-out images", "train": "training images (none are held out)", "all": "images"}
+_SKIPPED_SHOWN = 5
 _UPPER_BOUND = "an upper bound on robustness"
 
 
@@ -35,6 +36,17 @@ def describe(evaluation: Evaluation) -> str:
         lines += [_error(name, score) for name, score in corruptions.types.items()]
         note = "not comparable with published figures" if corruptions.generated else ""
         lines.append(_error(f"mCE of {len(corruptions.types)} types", mean, note))
+    if evaluation.randomised:
+        lines.append(
+            "The model is randomised: attacks averaged its gradient, and one draw judged each image."
+        )
+    if skipped := evaluation.skipped:
+        lines.append(
+            f"Left out as unreadable, {len(skipped):,} of {setting.samples + len(skipped):,} images:"
+        )
+        lines += [f"  {line}" for line in skipped[:_SKIPPED_SHOWN]] + ["  ..."] * (
+            len(skipped) > _SKIPPED_SHOWN
+        )
     if evaluation.masking:
         lines += [
             "Signs of gradient masking:",

@@ -49,6 +49,8 @@ class Findings:
     outcomes: dict[str, np.ndarray] = field(default_factory=dict)
     corruptions: list[Corruptions] = field(default_factory=list)
     attackers: dict[str, str] = field(default_factory=dict)  # their names, by their weights
+    skipped: list[str] = field(default_factory=list)
+    randomised: bool = False
 
     def recall(self, stored: Iterable[Evaluation]) -> None:
         """Add what was found before under the same setting, where nothing newer is known."""
@@ -111,4 +113,6 @@ class Findings:
             attacks,
             dict(self._masking(bool(attacks))),
             dict(passed),
+            list(self.skipped),
+            self.randomised,
         )

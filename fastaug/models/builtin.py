@@ -56,14 +56,16 @@ class PreActBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.norm1 = nn.BatchNorm2d(inputs)
+        self.relu1 = nn.ReLU(inplace=True)
         self.conv1 = _convolution(inputs, outputs, 3, stride)
         self.norm2 = nn.BatchNorm2d(outputs)
+        self.relu2 = nn.ReLU(inplace=True)
         self.conv2 = _convolution(outputs, outputs, 3)
         self.shortcut = _convolution(inputs, outputs, 1, stride) if inputs != outputs else None
 
     def forward(self, x: Tensor) -> Tensor:
-        activated = self.norm1(x).relu_()
-        residual = self.conv2(self.norm2(self.conv1(activated)).relu_())
+        activated = self.relu1(self.norm1(x))
+        residual = self.conv2(self.relu2(self.norm2(self.conv1(activated))))
         return residual.add_(x if self.shortcut is None else self.shortcut(activated))
 
 

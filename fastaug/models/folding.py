@@ -104,6 +104,8 @@ class _Activated(torch.autograd.Function):
 
 
 def _preact_block(block: Any) -> Layer:
+    _plain(block.relu1, nn.ReLU)
+    _plain(block.relu2, nn.ReLU)
     activation = _Activation(block.norm1)
     first, second = _Convolution(block.conv1, block.norm2, relu=True), _Convolution(block.conv2)
     shortcut = None if block.shortcut is None else _Convolution(block.shortcut)
@@ -146,16 +148,24 @@ def _faster(block: nn.Module) -> Layer | None:
     return None
 
 
+def _all_modules_are_watched() -> bool:
+    """torch has no public way to ask. If this one goes, nothing is folded, which is always right."""
+    return bool(getattr(nn.modules.module, "_has_any_global_hook", lambda: True)())
+
+
 @contextmanager
 def folded(model: nn.Module) -> Iterator[nn.Module]:
     """The frozen model, for gradients of its input alone. The blocks that are known here run faster.
 
     A compiled model is left to its compiler, and DataParallel would send our weights to no other GPU.
+    A hook on all modules must see every layer.
     """
     with frozen(model) as model:
         modules = list(model.modules())
-        apart = torch.compiler.is_compiling() or any(
-            is_compiled(module) or isinstance(module, nn.DataParallel) for module in modules
+        apart = (
+            torch.compiler.is_compiling()
+            or _all_modules_are_watched()
+            or any(is_compiled(module) or isinstance(module, nn.DataParallel) for module in modules)
         )
         blocks = [] if apart else [module for module in modules if "forward" not in vars(module)]
         faster = {block: forward for block in blocks if (forward := _faster(block))}

@@ -1,13 +1,18 @@
 """Convolutions on an x86 CPU whose constant weights are laid out for oneDNN once, and not at every pass."""
 
+import logging
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+import torch.nn.functional as F
+from torch import Tensor
 
 _OPS = torch.ops.mkldnn
 # oneDNN fills its registers along a row. Rows this short leave them idle, so the batch serves as the row.
 _SHORT_ROW = 4
+logger = logging.getLogger("fastaug")
 
 
 def serves(x: Tensor) -> bool:
@@ -18,14 +23,51 @@ def serves(x: Tensor) -> bool:
         and x.numel() > 0
         and torch.backends.mkldnn.enabled
         and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-        and (x.dtype == torch.float32 or (x.dtype == torch.bfloat16 and _OPS._is_mkldnn_bf16_supported()))
+        and x.dtype in _proven_dtypes()
     )
+
+
+def _try_out(dtype: torch.dtype) -> None:
+    """Both directions in both layouts, on small whole numbers, with which every dtype is exact."""
+
+    def pattern(*shape: int) -> Tensor:
+        return (torch.arange(torch.Size(shape).numel(), device="cpu") % 7 % 3 - 1).view(shape).to(dtype)
+
+    layer = SimpleNamespace(kernel_size=(3, 3), padding=(1, 1), stride=(2, 2), dilation=(1, 1), groups=1)
+    weight, bias = pattern(3, 2, 3, 3), pattern(3)
+    convolution = PackedConvolution(layer, weight, bias, relu=True)
+    for count in (1, 2 * _SHORT_ROW + 1):
+        x = pattern(count, 4, 4, 2).permute(0, 3, 1, 2)
+        y = convolution.convolve(x, x.shape, backward=False)
+        back = convolution.convolve(y, x.shape, backward=True)
+        right = F.conv2d(x.double(), weight.double(), bias.double(), 2, 1).relu()
+        right_back = F.conv_transpose2d(right, weight.double(), None, 2, 1, 1)
+        if not (torch.equal(y.double(), right) and torch.equal(back.double(), right_back)):
+            raise ArithmeticError("their results are wrong")
+
+
+@cache
+def _proven_dtypes() -> tuple[torch.dtype, ...]:
+    """The operators are private to torch, so any release may change them."""
+    if not torch.backends.mkldnn.is_available():
+        return ()
+    try:
+        dtypes = (torch.float32, torch.bfloat16) if _OPS._is_mkldnn_bf16_supported() else (torch.float32,)
+        with torch.autocast("cpu", enabled=False):
+            for dtype in dtypes:
+                _try_out(dtype)
+    except Exception as error:
+        logger.warning(
+            "This torch's oneDNN operators cannot be used, so attacks run a little slower: %s", error
+        )
+        return ()
+    return dtypes
 
 
 class PackedConvolution:
     """`layer` with this weight and bias, and perhaps a ReLU. Only its input gets a gradient."""
 
-    def __init__(self, layer: nn.Conv2d, weight: Tensor, bias: Tensor | None, relu: bool) -> None:
+    def __init__(self, layer: Any, weight: Tensor, bias: Tensor | None, relu: bool) -> None:
         self._layer, self._weight, self._bias, self.relu = layer, weight, bias, relu
         self._packed: dict[tuple[bool, bool], Tensor] = {}
 
@@ -34,7 +76,7 @@ class PackedConvolution:
 
     def convolve(self, x: Tensor, shape: torch.Size, *, backward: bool) -> Tensor:
         """Of an input of this `shape`, or backward, of the gradient of its result."""
-        layer: Any = self._layer
+        layer = self._layer
         weight, padding, stride, dilation = self._weight, layer.padding, layer.stride, layer.dilation
         across = shape[3] <= _SHORT_ROW * stride[1] and shape[0] > 2 * _SHORT_ROW
         if across:  # one volume, whose third side is the batch

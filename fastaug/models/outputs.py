@@ -4,11 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fastaug.common.precision import widened
 
 _SMALLEST_PROBABILITY = 1e-30  # the gradient of its logarithm is still far from overflow
+NO_GRADIENT = (
+    "the model's output has no gradient with respect to its input, so no attack can run; the usual causes "
+    "are no_grad or detach inside it, quantisation, and torch.jit.optimize_for_inference"
+)
+SATURATED = (
+    "the model returns probabilities, or their logarithms, that have rounded to 0 and 1, which hides their "
+    "gradient from any attack; make it return the logits, from before its last softmax or sigmoid"
+)
 _SUM_ROUNDING = 1e-5
 _WEIGHTED_LAYERS = ("Addmm", "Mm", "Bmm", "Mv", "Addmv", "Convolution", "Linear")
 _SQUASHING_LAYERS = ("Sigmoid", "Softmax", "Hardsigmoid", "Exp", "Reciprocal")
@@ -48,7 +56,33 @@ def logits_of(output: Any) -> Tensor:
     return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
 
-def last_operations(scores: Tensor) -> set[str]:
+def _fixed_batch_size(model: nn.Module) -> int | None:
+    """torch.export fixes it, unless it is told otherwise."""
+    if not isinstance(model, torch.fx.GraphModule):
+        return None
+    inputs = [node.meta.get("val") for node in model.graph.find_nodes(op="placeholder")]
+    size = inputs[0].shape[0] if inputs and isinstance(inputs[0], Tensor) else None
+    return size if isinstance(size, int) else None
+
+
+def scores_for(model: nn.Module, images: Tensor) -> Tensor:
+    """`scores_of` the model's output for a batch of any size."""
+    count, size = len(images), _fixed_batch_size(model)
+    if size is not None and size != count:
+        padded = images[torch.arange(count + -count % size, device=images.device) % count]
+        return torch.cat([scores_of(model(part)) for part in padded.split(size)])[:count]
+    output = model(images)
+    if count == 1 and isinstance(output, Tensor) and output.ndim < 2:
+        output = output.reshape(1, -1)  # the model ends in squeeze()
+    scores = scores_of(output)
+    if len(scores) != count:
+        raise ValueError(
+            f"the model must return logits of shape ({count}, classes), not {tuple(scores.shape)}"
+        )
+    return scores
+
+
+def _last_operations(scores: Tensor) -> set[str]:
     """The names of the operations that autograd recorded after the model's last weighted layers."""
     seen: set[Any] = set()
     waiting: list[Any] = [scores.grad_fn]
@@ -77,7 +111,7 @@ def are_probabilities(scores: Tensor) -> bool:
         return False
     if scores.shape[1] > 1 and _distance_from_one(scores) <= _SUM_ROUNDING:
         return True
-    return any(name.startswith(_SQUASHING_LAYERS) for name in last_operations(scores))
+    return any(name.startswith(_SQUASHING_LAYERS) for name in _last_operations(scores))
 
 
 def log_probabilities(probabilities: Tensor) -> Tensor:
@@ -88,10 +122,7 @@ def log_probabilities(probabilities: Tensor) -> Tensor:
     return probabilities.clamp_min(_SMALLEST_PROBABILITY).log()
 
 
-def check_unsaturated(probabilities: Tensor) -> None:
+def saturated(probabilities: Tensor) -> Tensor:
+    """For each row, whether all but its top class have rounded to nothing."""
     runner_up = log_probabilities(probabilities.detach()).topk(2).values[:, 1].exp()
-    if runner_up.min() <= 2 * max(_SMALLEST_PROBABILITY, torch.finfo(probabilities.dtype).tiny):
-        raise ValueError(
-            "the model returns probabilities that have rounded to 0 and 1, which hides their gradient from "
-            "any attack; make it return the logits, from before its last softmax or sigmoid"
-        )
+    return runner_up <= 2 * max(_SMALLEST_PROBABILITY, torch.finfo(probabilities.dtype).tiny)

@@ -15,6 +15,7 @@ from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.models.builtin import create_model
 from fastaug.models.custom import choose_layout, is_import_path
+from fastaug.models.outputs import logits_of
 from fastaug.pipelines import Loader
 from fastaug.pipelines.presets import open_data
 from fastaug.preview.dualaug import columns_to_show, dualaug_rows, dualaug_settings
@@ -43,7 +44,7 @@ def _mixed(images: Tensor, names: Sequence[str], seed: int) -> Iterator[Row]:
 
 @torch.no_grad()
 def _with_guesses(row: Row, model: nn.Module, classes: Sequence[str]) -> Row:
-    odds, guesses = (values.tolist() for values in model(row.images).softmax(1).max(1))
+    odds, guesses = (values.tolist() for values in logits_of(model(row.images)).softmax(1).max(1))
     captions = [
         f"{caption}\nmodel: {odd:.0%} {classes[guess]}"
         for caption, odd, guess in zip(row.captions, odds, guesses, strict=True)

@@ -87,7 +87,7 @@ def test_the_attack_equals_the_published_loop_and_follows_the_weights(device):
     )
     for _ in range(2):
         expected = published_pgd(model, images, labels, start_of("ce", images, draws), "ce", steps=3)
-        ours = fa.PGD(loss="ce", steps=3)(model, images, labels, draws=draws)
+        ours = fa.PGD(step_size=0.007, steps=3, loss="ce")(model, images, labels, draws=draws)
         torch.testing.assert_close(ours, expected, rtol=0, atol=1e-12)
         trained(model)
 

@@ -31,24 +31,31 @@ def paper_examples(name: str, network: Network, batch: Chunk, eps: float, seed: 
     return attack(network, batch.images, batch.labels, draws=batch.draws(seed, name))
 
 
+def _ascent(network: Network, points: Tensor, labels: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits, and the gradient of the rivals' lead."""
+    with torch.enable_grad():
+        logits = network(points.requires_grad_())
+        lead = logits.masked_fill(~rivals, -torch.inf).logsumexp(1) - logits.gather(1, labels[:, None])[:, 0]
+        return logits, torch.autograd.grad(lead.sum(), points)[0]
+
+
 def _survives(
     network: Network, batch: Chunk, start: Tensor, rivals: Tensor, eps: float, step_size: float
 ) -> Tensor:
     """Whether every iterate is classified right, on an ascent of the `rivals` logits over the label's.
 
     Against all other classes, logsumexp(rivals) - own rises with cross-entropy but never saturates.
+    A randomised model's gradient is a sum over several passes, and only its last iterate is judged.
     """
     labels, standing = batch.labels, torch.ones_like(batch.labels, dtype=torch.bool)
     lower, upper = (batch.images - eps).clamp_(0, 1), (batch.images + eps).clamp_(0, 1)
     points, rows = start.clamp(lower, upper), torch.arange(len(labels), device=labels.device)
     for step in range(_STRONG_STEPS):
-        with torch.enable_grad():
-            logits = network(points.requires_grad_())
-            lead = (
-                logits.masked_fill(~rivals, -torch.inf).logsumexp(1) - logits.gather(1, labels[:, None])[:, 0]
-            )
-            (gradient,) = torch.autograd.grad(lead.sum(), points)
-        standing[rows] &= within_top(logits, labels)
+        logits, gradient = _ascent(network, points, labels, rivals)
+        for _ in range(network.passes_per_gradient - 1):
+            gradient = gradient + _ascent(network, points, labels, rivals)[1]
+        if network.judging_seed is None:
+            standing[rows] &= within_top(logits, labels)
         size = step_size * (1 + math.cos(math.pi * step / _STRONG_STEPS)) / 2
         points = points.add(gradient.sign(), alpha=size).clamp_(lower, upper)
         if step % _STEPS_BETWEEN_DROPS == 1:
@@ -58,7 +65,7 @@ def _survives(
             )
             if not len(rows):
                 return standing
-    standing[rows] &= network.passes(points, labels)
+    standing[rows] &= network.passes(points, Chunk(points, labels, batch.ids[rows]))
     return standing
 
 
@@ -98,7 +105,11 @@ def check_autoattack(classes: int) -> None:
 def survives_autoattack(
     title: str, network: Network, samples: Samples, among: np.ndarray, classes: int, eps: float, seed: int
 ) -> np.ndarray:
-    """The standard version. It draws for a batch as a whole, so batches are cut before they are shared."""
+    """The standard version, or the one for randomised models.
+
+    It draws for a batch as a whole, so batches are cut before they are shared.
+    """
+    version = "standard" if network.judging_seed is None else "rand"
     device, size = samples.loader.device, samples.loader.batch_size
 
     def model(images: Tensor) -> Tensor:
@@ -110,12 +121,14 @@ def survives_autoattack(
     def survives(batch: Chunk) -> Tensor:
         images, labels = batch.images.contiguous().to(device), batch.labels.to(device)
         batch_seed = derive_seed(seed, "autoattack", int(batch.ids[0]))
-        attack = require("autoattack").AutoAttack(model, device=device, eps=eps, seed=batch_seed)
+        attack = require("autoattack").AutoAttack(
+            model, device=device, eps=eps, seed=batch_seed, version=version
+        )
         for targeted in (attack.apgd_targeted, attack.fab):
             targeted.n_target_classes = min(targeted.n_target_classes, classes - 1)
         with torch.enable_grad():
             examples, _ = attack.run_standard_evaluation(images, labels, batch_size=size)
-        return network.passes(examples, labels)
+        return network.passes(examples, batch._replace(labels=labels))
 
     everyones, share = samples.gather(among), own_share()
     starts = range(0, len(everyones.ids), size)[share["rank"] :: share["world_size"]]

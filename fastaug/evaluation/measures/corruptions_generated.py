@@ -63,6 +63,6 @@ class GeneratedSet:
 
         def passes(batch: Chunk) -> Tensor:
             forms = (corrupted(batch, name, severity, self._seed) for severity in SEVERITIES)
-            return torch.stack([pass_table(networks, images, batch.labels) for images in forms], 1)
+            return torch.stack([pass_table(networks, images, batch) for images in forms], 1)
 
         return collect(self._samples.share(self._chosen), passes).mean((0, 1))

@@ -125,6 +125,7 @@ class PublishedSet:
             limit=self._limit,
             device=clean.device,
             pipeline="stream",
+            skip_unreadable=clean.skip_unreadable,
             **own_share(),
         )
         if loader.image_shape != clean.image_shape:
@@ -136,7 +137,7 @@ class PublishedSet:
 
     def accuracies(self, name: str, networks: Sequence[Network]) -> np.ndarray:
         tables = (
-            collect(batches(self._loader(name, severity)), lambda b: pass_table(networks, b.images, b.labels))
+            collect(batches(self._loader(name, severity)), lambda b: pass_table(networks, b.images, b))
             for severity in SEVERITIES
         )
         return np.mean([table.mean(0) for table in tables], axis=0)
