@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fastaug.pipelines.decode import tiff
-from fastaug.pipelines.decode.levels import WORD, Range, Values, shows_16_bits
+from fastaug.pipelines.decode.levels import WORD, Range, Refused, Values, shows_16_bits
 from fastaug.pipelines.decode.opening import open_image
 
 _PNG_DEPTH_AT, _PNG_KIND_AT = 24, 25
@@ -39,13 +39,14 @@ def _keyed(colors: np.ndarray, key: int | tuple[int, ...]) -> np.ndarray:
 
 def _pnm(image: Image.Image, data: bytes) -> Values | None:
     header = _PNM_HEADER.match(data)
-    if not header or (top := int(header[2])) <= 255:
+    if not header or (top := int(header[2])) == 255:
         return None
+    dtype = np.dtype(">u2" if top > 255 else np.uint8)
     count = image.height * image.width * len(image.getbands())
     if header[1] in b"56":
-        numbers = np.frombuffer(data, ">u2", count, header.end())
+        numbers = np.frombuffer(data, dtype, count, header.end())
     else:
-        numbers = np.array(re.sub(rb"#[^\r\n]*", b"", data[header.end() :]).split()[:count]).astype(np.uint16)
+        numbers = np.array(re.sub(rb"#[^\r\n]*", b"", data[header.end() :]).split()[:count]).astype(dtype)
     shaped = numbers.reshape(image.height, image.width, len(image.getbands()))
     return Values(shaped, declared=_declared(top))
 
@@ -55,18 +56,12 @@ def _declared(top: int) -> Range | None:
     return None if top == WORD[1] else (0, top)
 
 
-def _upper_bytes(image: Image.Image, bits: int) -> Values:
-    upper = Values.of(np.asarray(image))
-    colors = upper.colors.astype(np.uint16) << (bits - 8)
-    return Values(colors, upper.alpha, _declared((1 << bits) - 1), coarse=True)
-
-
 def _jpeg2000(image: Image.Image, data: bytes) -> Values | None:
     signed, precision = divmod(data[data.index(_CODESTREAM) + _PRECISION_AT], 128)
     if (bits := min(precision + 1, 16)) <= 8:
         return None
-    if image.mode != "I;16":
-        return _upper_bytes(image, bits)
+    if image.mode != "I;16":  # Pillow rounds such a colour to 8 bits, and white overflows to black
+        raise Refused(f"JPEG 2000 of {bits} bits can be read only if it is grey; convert it to a 16-bit PNG")
     numbers = np.asarray(image) >> (16 - bits)  # Pillow widens them, and lifts signed ones above zero
     if signed:
         return Values.of(numbers.astype(np.int32) - (1 << precision))
@@ -95,7 +90,7 @@ def stored_values(image: Image.Image, data: bytes | None, upper_will_do: bool = 
         if image.format == "JPEG2000":
             return _jpeg2000(image, data)
         if image.format == "SGI" and data[3] == 2:  # bytes in a number
-            return _upper_bytes(image, 16)
+            return Values.of_upper_bytes(np.asarray(image))
     return _by_mode(image) if image.mode.startswith(("I", "F")) else None
 
 

@@ -36,6 +36,12 @@ class Values(NamedTuple):
             return cls(array, **facts)
         return cls(array[..., :-1], array[..., -1:], **facts)
 
+    @classmethod
+    def of_upper_bytes(cls, array: np.ndarray) -> "Values":
+        """From what a decoder has kept of 16-bit numbers."""
+        upper = cls.of(array)
+        return cls(upper.colors.astype(np.uint16) << 8, upper.alpha, coarse=True)
+
     @property
     def in_words(self) -> bool:
         """Whether these are 16-bit numbers, of which nothing says how many bits are used."""
@@ -108,11 +114,11 @@ def _usual_range(values: Values, scale: Scale | None) -> Range:
 
 def _range(values: Values, scale: Scale | None) -> Range:
     given = scale.pixel_range if scale is not None else None
-    if values.colors.dtype == np.uint8 and not changes_bytes(scale):
-        return BYTE
+    if values.colors.dtype == np.uint8 and not (given and fits_bytes(given)):
+        return values.declared or BYTE
     if given is None:
         return values.declared or _usual_range(values, scale)
-    if values.coarse and given != (values.declared or WORD):
+    if values.coarse and given != WORD:
         raise Refused(
             "only the upper 8 bits of this kind of file can be read, which is too few for that pixel_range; "
             "convert it to a 16-bit PNG"

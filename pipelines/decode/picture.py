@@ -19,7 +19,7 @@ Stored = bytes | np.ndarray | Image.Image  # an image file, (H, W, 1, 3 or 4) nu
 MAX_FILE_BYTES = 1 << 30
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif"}
-    | {".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm"}
+    | {".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"}
     | {".heic", ".heif", ".hif", ".mpo", ".apng", ".jp2", ".j2k", ".jpf", ".jpx", ".qoi", ".psd", ".dds"}
     | {".sgi", ".ras", ".pcx", ".xbm", ".xpm", ".dib", ".tga"}
 )

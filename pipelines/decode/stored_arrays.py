@@ -2,7 +2,9 @@
 
 import math
 import os
+import weakref
 from abc import ABC, abstractmethod
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,7 @@ class Rows(ABC):
     def __init__(self, path: str | Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.shape, self.dtype = shape, dtype
         self._path = os.path.abspath(path)
-        self._status = os.stat(path)
+        self._identity = _identity(os.stat(path))
 
     def _changed(self) -> ValueError:
         return ValueError(f"cannot read {self._path}: the file has changed since it was opened")
@@ -36,22 +38,36 @@ class FileRows(Rows):
     def __init__(self, path: Path, start: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         super().__init__(path, shape, dtype)
         self._start, self._row_bytes = start, math.prod(shape[1:]) * dtype.itemsize
-        if start + shape[0] * self._row_bytes > self._status.st_size:
+        if start + shape[0] * self._row_bytes > os.path.getsize(path):
             raise EOFError
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_descriptor"}
+
+    @cached_property
+    def _descriptor(self) -> int:
+        descriptor = os.open(self._path, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        return descriptor
+
+    @cached_property
+    def _spans(self) -> np.ndarray:
+        starts = self._start + np.arange(self.shape[0]) * self._row_bytes
+        return np.stack([starts, np.full_like(starts, self._row_bytes)], axis=1)
+
     def __getitem__(self, indices: int | np.ndarray) -> np.ndarray:
-        rows = np.ravel(indices)
-        if len(rows) and not 0 <= rows.min() <= rows.max() < self.shape[0]:
-            raise IndexError(f"{self._path} has only {self.shape[0]} rows")
-        spans = np.empty((len(rows), 2), np.int64)
-        spans[:, 0], spans[:, 1] = self._start + rows * self._row_bytes, self._row_bytes
-        data = np.empty(len(rows) * self._row_bytes, np.uint8)
-        # The check comes second, so that it also sees a change made during the read.
-        if read_spans([self._path], spans, data) is None or _identity(os.stat(self._path)) != _identity(
-            self._status
-        ):
-            raise self._changed()
-        return data.view(self.dtype).reshape(*np.shape(indices), *self.shape[1:])
+        """The file is checked after the read, so that a change made during the read shows too."""
+        if isinstance(indices, np.ndarray):
+            rows = np.empty((*indices.shape, *self.shape[1:]), self.dtype)
+            spans = self._spans.take(indices.ravel(), axis=0)
+            is_whole = read_spans([self._path], spans, rows.reshape(-1).view(np.uint8)) is not None
+            if is_whole and _identity(os.stat(self._path)) == self._identity:
+                return rows
+        else:
+            data = os.pread(self._descriptor, self._row_bytes, self._spans.item(indices, 0))
+            if len(data) == self._row_bytes and _identity(os.fstat(self._descriptor)) == self._identity:
+                return np.ndarray(self.shape[1:], self.dtype, data)
+        raise self._changed()
 
 
 class _MappedRows(Rows):
@@ -67,7 +83,7 @@ class _MappedRows(Rows):
         except FileNotFoundError:
             return
         # A file that was deleted or replaced lives on under the mapping.
-        if now.st_ino == self._status.st_ino and _identity(now) != _identity(self._status):
+        if now.st_ino == self._identity[0] and _identity(now) != self._identity:
             raise self._changed()
 
     def __getitem__(self, indices: int | np.ndarray) -> np.ndarray:

@@ -29,8 +29,11 @@ def _suits_pillow(image: Any) -> bool:
     if _first(image, tags.BITSPERSAMPLE, 1) <= 8:
         return True
     compression = _first(image, tags.COMPRESSION, _UNCOMPRESSED)
+    planar = _first(image, tags.PLANAR_CONFIGURATION, 1) == _PLANAR
     if len(image.getbands()) > 1:
-        return _first(image, tags.PLANAR_CONFIGURATION, 1) != _PLANAR or compression == _LZW
+        return not planar or compression == _LZW
+    if _first(image, tags.SAMPLESPERPIXEL, 1) > 1 or (planar and compression == _UNCOMPRESSED):
+        return False
     return image.tag_v2.prefix == b"II" or compression == _UNCOMPRESSED or image.mode.startswith("I;16")
 
 
@@ -56,14 +59,13 @@ def stored_values(image: Any, data: bytes | None) -> Values | None:
             numbers = numbers.view(np.int8 if bits == 8 else np.uint32)
         declared = (0, 4095) if bits == 12 else None
         return Values.of(numbers, declared=declared, white_is_zero=is_white_at_zero(image))
-    if data is None or image.mode == "CMYK":
+    if data is None:
         return None
-    upper = Values.of(np.asarray(image))
-    colors = upper.colors.astype(np.uint16) << 8
+    upper = Values.of_upper_bytes(np.asarray(image.convert("RGB") if image.mode == "CMYK" else image))
     planar = _first(image, tags.PLANAR_CONFIGURATION, 1) == _PLANAR
-    if planar or _first(image, tags.EXTRASAMPLES, 0) == _PREMULTIPLIED:
-        return Values(colors, upper.alpha, coarse=True)
-    return Values(colors | _lower_bytes(data)[..., :3], upper.alpha)
+    if planar or image.mode == "CMYK" or _first(image, tags.EXTRASAMPLES, 0) == _PREMULTIPLIED:
+        return upper
+    return Values(upper.colors | _lower_bytes(data)[..., :3], upper.alpha)
 
 
 def is_white_at_zero(image: Image.Image) -> bool:

@@ -160,6 +160,35 @@ def test_a_given_range_is_of_the_stored_values(shown):
     assert_shows(shown(pnm(spread(COLOR, 0, 510, "u2"), 4095), pixel_range=(0, 510)), COLOR)
 
 
+def test_a_maxval_below_255_is_white_unless_a_range_is_given(shown):
+    data = b"P5 2 1 100 " + bytes([20, 100])
+    assert shown(data)[0, 0, :, 0].tolist() == [51, 255]
+    assert shown(data, pixel_range=(0, 255))[0, 0, :, 0].tolist() == [20, 100]
+
+
+def deep_jpeg2000():
+    data = bytearray(encoded(COLOR, "JPEG2000", no_jp2=True))
+    data[42:51:3] = [15] * 3  # each channel's bits, less one
+    return bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (tiff(np.zeros((8, 8, 13), "u2"), photometric="minisblack", planarconfig="contig"), "13 bands"),
+        (tiff(np.zeros((8, 8, 3), "u2"), photometric="minisblack", planarconfig="separate"), "3 bands"),
+        (tiff(np.zeros((8, 8, 4), "u2"), photometric="separated"), "only the upper 8 bits"),
+        (tiff(np.full((8, 8), np.nan, "f4")), "NaN"),
+        (deep_jpeg2000(), "only if it is grey"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_shown_rightly_is_refused_and_is_not_damaged(shown, data, message):
+    with pytest.raises(ValueError, match=message) as error:
+        shown(data, png(COLOR), pixel_range=(0, 4095), size=8)
+    assert not isinstance(error.value, Unreadable)
+
+
 def test_a_transparent_colour_is_matched_on_all_its_bits(shown):
     wide = spread(COLOR, 0, 65535, "u2")
     wide[0, :2] = (100, 200, 300), (100, 200, 301)
