@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from PIL import UnidentifiedImageError
 from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 from fastaug.common.progress import tracked
-from fastaug.pipelines.decode.picture import Stored, decoding_error
+from fastaug.pipelines.decode.picture import Stored, Unreadable, decoding_error
 from fastaug.pipelines.decode.user_images import as_array, as_stored, channels_of
 from fastaug.pipelines.sources import huggingface
 from fastaug.pipelines.sources.arrays import ArraySource
@@ -116,8 +117,10 @@ class DatasetSource(_FromDataset):
         self.given, self.names = dataset, _class_names(dataset)
         self._seen = np.full(len(dataset), -1, np.int64)
         self._chosen_keys: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-        if len(dataset):
-            self.channels = channels_of(self.peek(0))
+        for index in range(len(dataset)):
+            with suppress(Unreadable):  # the loader reports it, or skips it
+                self.channels = channels_of(self.peek(index))
+                break
         if self.names is not None and _lookup(dataset):
             self.names = _if_enough(self.names, self.labels)
 
@@ -169,7 +172,12 @@ class DatasetSource(_FromDataset):
         indices = list(range(len(self)))
         if lookup := _lookup(self.given):
             return class_ids(lookup(indices), self.name)[0]
-        return np.array([self._item(index)[1] for index in tracked(indices, "Reading labels")], np.int64)
+        labels = np.full(len(self), -1, np.int64)
+        for index in tracked(indices, "Reading labels"):
+            with suppress(Unreadable):
+                labels[index] = self._item(index)[1]
+        # A damaged item never reaches a batch, so it may be counted with any class.
+        return np.where(labels < 0, labels.max(initial=0), labels)
 
 
 class _Direct(_FromDataset):

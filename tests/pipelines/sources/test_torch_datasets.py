@@ -1,5 +1,7 @@
 """Other people's torch Datasets."""
 
+import io
+
 import numpy as np
 import pytest
 import torch
@@ -238,3 +240,15 @@ def test_a_limit_opens_no_more_of_an_image_folder_than_it_takes(numbered):
     opened = []
     fa.Loader(ImageFolder(numbered(23), lambda image: opened.append(0) or image), limit=3, device="cpu")
     assert len(opened) < 4
+
+
+def test_a_damaged_first_item_can_be_skipped():
+    class Spoilt(Items):
+        def __getitem__(self, index):
+            return (Image.open(io.BytesIO(b"text")), 0) if index == 0 else self.items[index]
+
+    dataset = Spoilt(zip(IMAGES, LABELS, strict=True))
+    loader = fa.Loader(dataset, 7, limit=7, skip_unreadable=True, device="cpu")
+    assert (everything(loader)[1], loader.classes) == (LABELS[1:], ["0", "1", "2"])
+    with pytest.raises(ValueError, match="sample 0 of the Spoilt: it is not an image"):
+        list(fa.Loader(dataset, device="cpu"))
