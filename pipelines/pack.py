@@ -148,7 +148,7 @@ def _write(file: BinaryIO, source: Source, encoder: _Encoder, packed: Packed) ->
 
 
 def _destinations(source: Any, out: Path, split: str | None) -> dict[Path, Source]:
-    if out.suffix.lower() == ".beton":
+    if out.suffix.lower() in beton.SUFFIXES:
         return {out: open_source(source, split)}
     if out.exists() and not out.is_dir():
         raise NotADirectoryError(f"{out} is neither a folder nor the name of a .beton file")
@@ -171,13 +171,15 @@ def pack(
     encoding: str = "auto",
     max_side: int | None = None,
     quality: int = 90,
+    pixel_range: tuple[float, float] | None = None,
     skip_unreadable: bool = False,
     overwrite: bool = False,
 ) -> list[Packed]:
     """Write one split of any `Loader` source to the .beton file `out`, or each into the folder `out`.
 
     `encoding` is "raw", "jpeg", or "auto", which loses nothing: it keeps JPEG files over 64x64 as they are
-    and stores the rest raw. `max_side` shrinks larger images. No file appears until all are complete.
+    and stores the rest raw. `max_side` shrinks larger images. `pixel_range` gives the stored values of
+    black and white, as for `Loader`. No file appears until all are complete.
     """
     encoder = _Encoder(
         checks.choice("encoding", encoding, ENCODINGS),
@@ -186,8 +188,9 @@ def pack(
         skip_unreadable,
     )
     sources = _destinations(source, Path(out).expanduser(), split)
-    for path in sources:
+    for path, opened in sources.items():
         _check_free(path, overwrite)
+        opened.set_pixel_range(pixel_range)
     results = [Packed(path) for path in sources]
     with ExitStack() as drafts:
         for packed in results:

@@ -14,7 +14,7 @@ class Pack:
     data: str
     """The data set: a path, or cifar10, cifar100 or tiny-imagenet."""
     out: Path
-    """A folder, for one file per split, or a name that ends in .beton, for a single split."""
+    """A folder, for one file per split, or a name that ends in .beton or .ffcv, for a single split."""
     split: str | None = None
     """Pack only this split: train, val or test. A single file gets the training split by default."""
     encoding: Literal["auto", "raw", "jpeg"] = "auto"
@@ -23,6 +23,8 @@ class Pack:
     """Shrink images whose longer side is over this many pixels."""
     quality: int = 90
     """Of the JPEG files that have to be encoded, from 1 to 100."""
+    pixel_range: tuple[float, float] | None = None
+    """The stored values of black and white, such as 0 4095, for images of more than 8 bits."""
     skip_unreadable: bool = False
     """Leave out damaged images and list them, instead of stopping at the first."""
     overwrite: bool = False

@@ -16,6 +16,7 @@ from fastaug.pipelines.decode.picture import check_size, decode, naming
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.labels import class_ids, few
 
+SUFFIXES = (".beton", ".ffcv")
 VERSION = 2
 HEADER = np.dtype(
     [("version", "<u2"), ("fields", "<u2"), ("page", "<u4"), ("samples", "<u8"), ("table", "<u8")]
@@ -112,9 +113,10 @@ class BetonSource(Source):
         if start + length > self._file_size:
             raise ValueError(f"it is truncated: {self._file_size:,} bytes of at least {start + length:,}")
         with open(self.beton, "rb", buffering=0) as file:
-            self.check_unchanged(file.fileno())
             file.seek(start)
-            return file.read(length)
+            stored = file.read(length)
+            self.check_unchanged(file.fileno())  # afterwards, so that a change during the read shows too
+        return stored
 
     def _section(self, dtype: np.dtype, start: int, count: int) -> np.ndarray:
         return np.frombuffer(self._bytes(start, count * dtype.itemsize), dtype, count)

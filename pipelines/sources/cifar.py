@@ -13,11 +13,12 @@ import numpy as np
 
 from fastaug.pipelines.decode.picture import naming
 from fastaug.pipelines.sources.arrays import ArraySource
-from fastaug.pipelines.sources.folders import is_image
+from fastaug.pipelines.sources.layout.names import is_picture
+from fastaug.pipelines.sources.shards.tars import files_in
 from fastaug.pipelines.sources.splits import TRAIN, Split
-from fastaug.pipelines.sources.tars import files_in
 
 FOLDERS = ("cifar-10-batches-py", "cifar-10-batches-bin", "cifar-100-python", "cifar-100-binary")
+ARCHIVES = (".tar.gz", ".tgz", ".tar.xz", ".tar.bz2")
 MAX_ARCHIVE_BYTES = 1 << 30  # unpacked; CIFAR has 186 MB
 _PIXELS = 3 * 32 * 32
 _BATCHES = {
@@ -132,6 +133,10 @@ def in_folder(folder: Path, files: Collection[str]) -> dict[str, Split]:
     return _splits(folder, files, lambda name: (folder / name).read_bytes())
 
 
+def archives_in(folder: Path, files: Collection[str]) -> list[Path]:
+    return [folder / name for name in files if name.startswith("cifar") and name.endswith(ARCHIVES)]
+
+
 def in_archive(path: Path) -> dict[str, Split]:
     """The splits in a tar file; none if it is not CIFAR. Nothing is written to disk."""
     files: dict[str, bytes] = {}
@@ -140,11 +145,13 @@ def in_archive(path: Path) -> dict[str, Split]:
         for member, stream in files_in(file):
             name = PurePosixPath(member.name).name
             total += member.size
-            if is_image(name) and not files:
+            if is_picture(name) and not files:
                 return {}
             if total > MAX_ARCHIVE_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_ARCHIVE_BYTES >> 30} GiB, so it is not CIFAR")
-            if name in _NAMES or any(pattern.fullmatch(name) for pattern in _BATCHES.values()):
+            if member.isfile() and (
+                name in _NAMES or any(each.fullmatch(name) for each in _BATCHES.values())
+            ):
                 stream.seek(member.offset_data)
                 files[name] = stream.read(member.size)
     return _splits(path, files, files.__getitem__)

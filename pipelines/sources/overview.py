@@ -1,5 +1,6 @@
 """Saying what was found in a data set, and what was passed over."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,13 +9,10 @@ import numpy as np
 
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.labels import few
+from fastaug.pipelines.sources.layout.names import suffix_of
 
 _SHOWN = 10
-
-
-def suffix_of(name: str) -> str:
-    _, dot, suffix = name.rpartition(".")
-    return dot + suffix.lower() if dot else ""
+logger = logging.getLogger("fastaug")
 
 
 @dataclass
@@ -27,6 +25,12 @@ class PassedOver:
     def count(self, names: Iterable[str]) -> None:
         self.files.update(map(suffix_of, names))
 
+    def leave(self, place: str, *, warn: bool = True) -> None:
+        """Samples that nobody may expect to be left out get a warning, since a Loader prints no summary."""
+        self.places.append(place)
+        if warn:
+            logger.warning("Passed over %s", place)
+
 
 def passed_over(source: Source) -> PassedOver:
     """The source's record, which whoever opens it may add to."""
@@ -37,9 +41,14 @@ def _counted(count: int, one: str, many: str) -> str:
     return f"{count:,} {one if count == 1 else many}"
 
 
+def _has_labels(source: Source) -> bool:
+    """A Dataset that is called would have to read every item for them."""
+    return source.repeatable or "labels" in vars(source)
+
+
 def _split_lines(split: str, source: Source) -> Iterator[str]:
     line = f"{split}: {_counted(len(source), 'image', 'images')} from {source.name}"
-    if "labels" in vars(source) and len(source):  # a called Dataset would have to read every item for them
+    if _has_labels(source) and len(source):
         sizes = np.bincount(source.labels, minlength=len(source.classes))
         least, most = (f"{source.classes[at]} ({sizes[at]:,})" for at in (sizes.argmin(), sizes.argmax()))
         even = sizes.min() == sizes.max()
@@ -56,7 +65,7 @@ def summary(sources: Mapping[str, Source]) -> list[str]:
     It reads nothing, so the classes of a Dataset that names none are left out.
     """
     lines = [line for split, source in sources.items() for line in _split_lines(split, source)]
-    known = (source.classes if "labels" in vars(source) else source.names for source in sources.values())
+    known = (source.classes if _has_labels(source) else source.names for source in sources.values())
     for classes in dict.fromkeys(tuple(names) for names in known if names):
         lines.append(f"{_counted(len(classes), 'class', 'classes')}: {few(classes, _SHOWN)}")
     places = dict.fromkeys(place for source in sources.values() for place in passed_over(source).places)

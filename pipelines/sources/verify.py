@@ -29,9 +29,10 @@ def _problems(source: Source, start: int) -> list[str]:
     return found
 
 
-def unreadable(source: Any) -> Iterator[str]:
+def unreadable(source: Any, *, pixel_range: tuple[float, float] | None = None) -> Iterator[str]:
     """Decode every sample of every split. Each failure gives a line that names the file and the cause."""
     for _, opened in every_split(source):
+        opened.set_pixel_range(pixel_range)
         starts = range(0, len(opened), _PER_TASK)
         threads = default_threads()
         groups = ((None, [partial(_problems, opened, start)]) for start in starts)

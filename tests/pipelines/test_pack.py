@@ -205,3 +205,13 @@ def test_train_runs_on_packed_real_data_through_ffcv(extra, real_data, tmp_path)
     assert main(["train", "--data", data, "--out", str(run), *options.split()]) == 0
     classes = json.loads((run / "config.json").read_text())["classes"]
     assert classes == sorted(os.listdir(real_data("tiny-imagenet-200") / "train"))
+
+
+def test_deep_images_are_packed_and_checked_by_their_pixel_range(tmp_path):
+    levels = np.arange(256).reshape(16, 16)
+    write(tmp_path, {f"data/{name}/0.png": encoded((levels * 16).astype(np.uint16)) for name in "ab"})
+    assert "pixel_range" in next(unreadable(tmp_path / "data"))
+    assert list(unreadable(tmp_path / "data", pixel_range=(0, 4080))) == []
+    out = tmp_path / "deep.ffcv"
+    main(["pack", "--data", str(tmp_path / "data"), "--out", str(out), "--pixel-range", "0", "4080"])
+    assert np.array_equal(open_source(out).pixels(1)[..., 0], levels)

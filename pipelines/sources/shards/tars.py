@@ -4,19 +4,23 @@ import tarfile
 from collections.abc import Iterator
 from typing import IO
 
-from fastaug.pipelines.sources.folders import is_clutter
+from fastaug.pipelines.sources.layout.names import is_clutter
 
 _CHUNK = 1 << 20
 
 
-def files_in(file: IO[bytes]) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
-    """Each regular file but clutter, with the unpacked stream in which its `offset_data` counts."""
+def is_hidden(member: tarfile.TarInfo) -> bool:
+    return any(is_clutter(part) for part in member.name.split("/") if part.strip("."))
+
+
+def files_in(file: IO[bytes], *, with_clutter: bool = False) -> Iterator[tuple[tarfile.TarInfo, IO[bytes]]]:
+    """Each file and link, with the unpacked stream in which its `offset_data` counts."""
     with tarfile.open(fileobj=file) as archive:
         stream: IO[bytes] = archive.fileobj  # type: ignore[assignment]
         while member := archive.next():
             archive.members.clear()  # type: ignore[attr-defined]  # or it keeps them all
-            if member.isfile() and not any(
-                is_clutter(part) for part in member.name.split("/") if part.strip(".")
+            if (member.isfile() or member.islnk() or member.issym()) and (
+                with_clutter or not is_hidden(member)
             ):
                 yield member, stream
         # tarfile takes a cut or damaged header for the end, which a whole archive marks with zeros.
