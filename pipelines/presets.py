@@ -20,7 +20,8 @@ def stored_name(data: str) -> str:
     """What finds the same data from any working directory."""
     if not data or (data in DOWNLOADS and not os.path.exists(data)):
         return data
-    return os.path.abspath(os.path.expanduser(data))
+    parts = [data] if os.path.exists(data) else data.split("::")  # WebDataset's way to list shards
+    return "::".join(os.path.abspath(os.path.expanduser(part)) for part in parts)
 
 
 def has_held_out_split(data: str | None) -> bool:

@@ -114,8 +114,8 @@ def _training_beside(source: Any) -> Split | None:
     if not _is_path(source):
         return None
     path = Path(os.path.abspath(Path(source).expanduser()))
-    path = path.parent if _names_classes(path) else path
-    return rule.training_beside(path) if path.is_dir() else None
+    folder = path.parent if _names_classes(path) else path
+    return rule.training_beside(folder, holds_classes=folder != path) if folder.is_dir() else None
 
 
 def _survey(source: Any, classes: Sequence[str] | None = None) -> tuple[dict[str, Split], Split | None]:

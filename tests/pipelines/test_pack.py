@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from fastaug.cli.main import main
-from fastaug.pipelines import open_source
+from fastaug.pipelines import open_source, unreadable
 from fastaug.pipelines.pack import pack
 from tests.pipelines.samples import encoded, noise, picture, write
 

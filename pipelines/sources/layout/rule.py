@@ -53,14 +53,14 @@ def _with_samples(root: Folder) -> list[Folder]:
 
 
 def _noting(
-    found: Mapping[str, Split], folders: Sequence[Folder], why: str, *, warn: bool
+    found: Mapping[str, Split], places: Sequence[object], why: str, *, warn: bool
 ) -> dict[str, Split]:
-    """The splits, which record on opening that these folders were passed over."""
+    """The splits, which record on opening that these places were passed over."""
 
     def opened(split: Split) -> Source:
         source = split.open()
-        for folder in folders:
-            passed_over(source).leave(f"{folder} ({why})", warn=warn)
+        for place in places:
+            passed_over(source).leave(f"{place} ({why})", warn=warn)
         return source
 
     return {name: replace(split, open=partial(opened, split)) for name, split in found.items()}
@@ -86,7 +86,7 @@ def _are_splits(root: Folder, named: Mapping[Folder, SplitName], others: Sequenc
     labelled = [each for each in named if one_split(each, lambda: None, is_split=True).labelled]
     pairs = [pair for pair in combinations(named, 2) if named[pair[0]].rest == named[pair[1]].rest]
     related = any(
-        _share_classes(*pair) or (pair in pairs and not all(each.holds_pictures for each in pair))
+        _share_classes(*pair) or (pair in pairs and not all(map(_inner_names, pair)))
         for pair in combinations(labelled, 2)
     )
     if not others and (len(named) == 1 or pairs or related):
@@ -157,6 +157,13 @@ def _listed(root: Folder) -> dict[str, Split]:
 
 def _splits(root: Folder, known: Known) -> dict[str, Split]:
     """The splits at or below `root`, or its data files; none if it is a single split of images."""
+    found = _search(root, known)
+    if found and root.has_pictures:
+        return _noting(found, [f"{few(root.pictures)} in {root}"], "in no split", warn=True)
+    return found
+
+
+def _search(root: Folder, known: Known) -> dict[str, Split]:
     if found := cifar.in_folder(root.path, root.other_files):
         return found
     inside = _with_samples(root)
@@ -218,7 +225,7 @@ def in_matches(paths: Sequence[Path], known: Known, *, are_classes: bool) -> dic
     return {WHOLE: _named_level(parent, folders)}
 
 
-def training_beside(path: Path) -> Split | None:
+def training_beside(path: Path, *, holds_classes: bool) -> Split | None:
     """For a held-out folder that is opened by its own path, or by its wrapper's, the training folder."""
     for held_out in (path, path.parent):
         named = split_in_name(held_out.name)
@@ -229,6 +236,8 @@ def training_beside(path: Path) -> Split | None:
         wanted = SplitName(TRAIN, named.rest)
         beside = [each for each in Folder(held_out.parent).subfolders if split_in_name(each.name) == wanted]
         for folder in sorted(beside, key=lambda each: not split_named(each.name)):
+            if holds_classes and folder.branches and held_out == path:
+                return _named_level(folder, folder.subfolders)
             if (split := one_split(folder, lambda: None, is_split=True)).labelled:
                 return split
     return None

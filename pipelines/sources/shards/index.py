@@ -96,6 +96,11 @@ def _labels(sample: _Sample) -> list[str]:
     return [name for name in _LABELS if name in sample] + longer
 
 
+def _is_like(part: _Sample, first: _Sample) -> bool:
+    """Whether it is a whole sample, with its label in the same field as the first of its key."""
+    return bool(_images(part) and _labels(part)) and _labels(part)[:1] == _labels(first)[:1]
+
+
 def _samples(members: Iterable[_Member]) -> Iterator[_Sample]:
     """Neighbours with one key are a sample. A plain `tar` scatters them, so parts of one are joined too."""
     runs: dict[str, list[_Sample]] = {}
@@ -107,7 +112,7 @@ def _samples(members: Iterable[_Member]) -> Iterator[_Sample]:
             runs.setdefault(key, []).append(order[-1][1])
         order[-1][1][name] = member
     for key, parts in runs.items():
-        if len(parts) > 1 and not all(_images(part) and _labels(part) for part in parts):
+        if len(parts) > 1 and not all(_is_like(part, parts[0]) for part in parts):
             first = next((part for part in parts if _images(part)), parts[0])
             for part in (part for part in parts if part is not first):
                 if repeated := [

@@ -68,7 +68,9 @@ def test_numbers_from_0_are_their_own_ids_unless_a_stored_order_says_otherwise(t
 def test_labels_from_0_do_not_pass_for_classes_from_1(tmp_path):
     store(tmp_path / "train", NAMES["from 1"], "folders")
     store(tmp_path / "val", NAMES["from 0"], "integers")
-    with pytest.raises(ValueError, match="not among those of the training split: 0; those classes are numbers"):
+    with pytest.raises(
+        ValueError, match="not among those of the training split: 0; those classes are numbers"
+    ):
         open_source(tmp_path, "val")
 
 

@@ -132,7 +132,7 @@ def test_a_pattern_names_the_class_folders_of_each_split(tmp_path):
     assert splits(pattern) == ("train", "test")
     assert open_source(pattern).classes == ["images", "text"]
     assert open_source(pattern, "val").labels.tolist() == [1]
-    assert open_source(f"{tmp_path}/val/*", "val").labels.tolist() == [0]
+    assert open_source(f"{tmp_path}/val/*", "val").labels.tolist() == [1]
 
 
 def test_no_picture_is_passed_over(tmp_path):
@@ -188,7 +188,20 @@ def test_the_summary_reads_no_item_of_a_dataset():
     assert dataset.reads == before
 
 
-CLASSES = ["ant", "bee", "cat", "train", "test", "valid", "bullet_train", "test_tube", "extra", "2", "10", "é"]
+CLASSES = [
+    "ant",
+    "bee",
+    "cat",
+    "train",
+    "test",
+    "valid",
+    "bullet_train",
+    "test_tube",
+    "extra",
+    "2",
+    "10",
+    "é",
+]
 SPLITS = [("train", "val"), ("Training", "Testing"), ("seg_train", "seg_test"), ("train2017", "val2017")]
 SPLITS += [("training_set", "test_set"), ("TrainImages", "valid"), ("fold_a", "fold_b")]
 
@@ -245,7 +258,9 @@ def resave(request):
     return lambda root, texts: write(root, {n: RESAVED[request.param](t).encode() for n, t in texts.items()})
 
 
-@pytest.mark.parametrize("given", ["", "ILSVRC", "ILSVRC/Data", "ILSVRC/Data/CLS-LOC", "ILSVRC/Data/CLS-LOC/val"])
+@pytest.mark.parametrize(
+    "given", ["", "ILSVRC", "ILSVRC/Data", "ILSVRC/Data/CLS-LOC", "ILSVRC/Data/CLS-LOC/val"]
+)
 def test_imagenet_as_kaggle_ships_it(tmp_path, resave, given):
     data = tmp_path / "ILSVRC/Data/CLS-LOC"
     tree(data, "train/n00", "train/n01", "train/n02", "val/val_1.JPEG", "val/val_2.JPEG", "test/test_1.JPEG")
@@ -253,7 +268,10 @@ def test_imagenet_as_kaggle_ships_it(tmp_path, resave, given):
     texts |= {"ILSVRC/Annotations/CLS-LOC/train/n01/0.xml": "<a/>", "LOC_train_solution.csv": SOLUTION}
     resave(tmp_path, texts | {"LOC_val_solution.csv": SOLUTION})
     assert open_source(tmp_path / given).classes == ["n00", "n01", "n02"]
-    assert found(tmp_path / given, "test") == {f"{data}/val/val_1.JPEG": "n02", f"{data}/val/val_2.JPEG": "n01"}
+    assert found(tmp_path / given, "test") == {
+        f"{data}/val/val_1.JPEG": "n02",
+        f"{data}/val/val_2.JPEG": "n01",
+    }
 
 
 def test_a_flat_val_folder_needs_its_solution_file(tmp_path):
@@ -268,8 +286,15 @@ def test_a_flat_val_folder_needs_its_solution_file(tmp_path):
 
 
 LISTS = {
-    "food-101": {"meta/train.txt": "ant/1\nbee/a 3\n", "meta/test.txt": "bee/2\n", "meta/classes.txt": "ant\n"},
-    "with labels": {"TrainImages.txt": "images/ant/1.jpg 0\nimages/bee/a 3.jpg 1\n", "val.txt": "bee\\2.jpg,1\n"},
+    "food-101": {
+        "meta/train.txt": "ant/1\nbee/a 3\n",
+        "meta/test.txt": "bee/2\n",
+        "meta/classes.txt": "ant\n",
+    },
+    "with labels": {
+        "TrainImages.txt": "images/ant/1.jpg 0\nimages/bee/a 3.jpg 1\n",
+        "val.txt": "bee\\2.jpg,1\n",
+    },
     "cub": {
         "images.txt": "1 ant/1.jpg\n2 bee/2.jpg\n3 bee/a 3.jpg\n",
         "train_test_split.txt": "1 1\n2 0\n3 1\n",
