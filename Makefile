@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench extras wheel
+.PHONY: demo test simulated lint bench extras wheel
 
 demo: .venv/.base
 	$(BIN)/fastaug train
@@ -10,6 +10,13 @@ demo: .venv/.base
 # One thread for each worker. Tests of an extra that is not installed are skipped.
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# The GPU tests, the commands and the benchmark suites on a simulated V100 and H100: see docs/testing.md.
+simulated: .venv/.dev
+	for card in 70 90; do \
+		SIMULATED_CUDA=$$card OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m gpu \
+			--numprocesses auto --maxprocesses 4 --dist worksteal || exit; \
+	done
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

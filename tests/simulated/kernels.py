@@ -25,7 +25,7 @@ def _numba_mix(plan, images, out):
 
 def _either(real, stand_in):
     def run(*arguments):
-        if os.environ.get("SIMULATED_KERNELS") == "triton":
+        if os.environ.get("SIMULATED_KERNELS") == "triton" or arguments[-1].is_meta:  # which is only counted
             real(*arguments)
         else:
             launch(stand_in, *arguments)
