@@ -4,10 +4,11 @@ Neither has a public way in for other loaders. Nothing here imports them: whoeve
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import FrameType
+from functools import partial
+from types import FrameType, MethodType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from torch.utils.data import SequentialSampler
@@ -15,14 +16,13 @@ from torch.utils.data import SequentialSampler
 if TYPE_CHECKING:
     from fastaug.pipelines.loader import Loader
 
-_FIT_LOOPS = ("lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop")
 
-
-def _fit_loop() -> Any:
-    """The loop of the Lightning trainer whose `fit` has led to this call, or None."""
-    frame: FrameType | None = sys._getframe() if any(name in sys.modules for name in _FIT_LOOPS) else None
+def _lightning_loop(kind: str) -> Any:
+    """The "fit" or "evaluation" loop of the Lightning trainer that has led to this call, or None."""
+    modules = [f"{package}.loops.{kind}_loop" for package in ("lightning.pytorch", "pytorch_lightning")]
+    frame: FrameType | None = sys._getframe() if any(name in sys.modules for name in modules) else None
     while frame is not None:
-        if frame.f_globals.get("__name__") in _FIT_LOOPS and "self" in frame.f_locals:
+        if frame.f_globals.get("__name__") in modules and "self" in frame.f_locals:
             return frame.f_locals["self"]
         frame = frame.f_back
     return None
@@ -30,7 +30,30 @@ def _fit_loop() -> Any:
 
 def overfits() -> bool:
     """Whether Lightning's `overfit_batches` asks for the same batches in every epoch."""
-    return (loop := _fit_loop()) is not None and loop.trainer.overfit_batches > 0
+    return (loop := _lightning_loop("fit")) is not None and loop.trainer.overfit_batches > 0
+
+
+def _load_pending_states() -> None:
+    """Have Lightning give its loaders their states from the checkpoint, unless it has done so.
+
+    It forgets to if a module asks for `estimated_stepping_batches`, which sets the data up too early.
+    """
+    if load := getattr(_lightning_loop("fit"), "_load_combined_loader_states", None):
+        load()
+
+
+def _update_with_float_weight(update: Callable[..., None], key: str, value: Any, batch_size: int) -> None:
+    update(key, value, float(batch_size))
+
+
+def _allow_unequal_shares() -> None:
+    """For `self.log(sync_dist=True)`, Lightning averages the ranks' sample counts as integers.
+
+    Shares of 5 and 4 would count as 4 each, which makes a perfect accuracy 9/8.
+    """
+    results = getattr(_lightning_loop("evaluation"), "_results", None)
+    if results is not None and isinstance(update := getattr(results, "update_metrics", None), MethodType):
+        results.update_metrics = partial(_update_with_float_weight, update)
 
 
 class Sampler(SequentialSampler):
@@ -41,10 +64,9 @@ class Sampler(SequentialSampler):
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        # A module that asks for `estimated_stepping_batches` has the data set up before the checkpoint is
-        # read, and Lightning then never hands over the loaders' states. If it has, this does nothing.
-        if (loop := _fit_loop()) is not None and hasattr(loop, "_load_combined_loader_states"):
-            loop._load_combined_loader_states()
+        _load_pending_states()
+        if self._loader._sharding().world_size > 1:
+            _allow_unequal_shares()
         self._loader.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:

@@ -24,11 +24,11 @@ def _room(job: Job) -> float:
     return min(free_memory(job) * _RESIDENT_SHARE, _RESIDENT_BYTES)
 
 
-def pick(job: Job) -> tuple[str, str]:
-    """The best pipeline for `job`, and why."""
+def pick(job: Job, room: float | None = None) -> tuple[str, str]:
+    """The best pipeline for `job`, with `room` bytes for decoded data, and why."""
     if not job.source.repeatable:
         return "stream", "a Dataset may give new pixels at every read"
-    needed, room = resident_bytes(job), _room(job)
+    needed, room = resident_bytes(job), _room(job) if room is None else room
     reason = f"{needed / 2**20:,.0f} MiB decoded, with room for {room / 2**20:,.0f} MiB on {job.device}"
     if needed <= room:
         return "resident", reason
@@ -39,10 +39,10 @@ def pick(job: Job) -> tuple[str, str]:
 def build(name: str, job: Job) -> tuple[str, Pipeline]:
     """The pipeline called `name`, or the best for `job` if that is "auto", and its name."""
     if name == "auto":
-        name, reason = pick(job)
+        name, reason = pick(job, room := _room(job))
         logger.info("Using the %s pipeline for %s: %s", name, job.source.name, reason)
         if name == "resident":
             budget = max(_ESTIMATE_SLACK * resident_bytes(job), _SMALLEST_BUDGET)
-            return name, ResidentPipeline(job, min(budget, _room(job)))
+            return name, ResidentPipeline(job, min(budget, room))
     module, builder = _MODULES[name]
     return name, getattr(importlib.import_module(f"fastaug.pipelines.engines.{module}"), builder)(job)
