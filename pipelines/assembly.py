@@ -1,7 +1,6 @@
 """Building a loader's job and pipeline, and building them again when the user has changed a setting."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,7 +19,7 @@ from fastaug.pipelines.engines.resident import ResidentPipeline
 from fastaug.pipelines.engines.small_batches import group_size, in_groups
 from fastaug.pipelines.job import Batches, BatchMixer, BatchTransform, Job, Pipeline, call_on_batch, snapshot
 from fastaug.pipelines.order import Epoch, balanced_subset
-from fastaug.pipelines.skipping import Skipper, advising
+from fastaug.pipelines.skipping import Skipper, advising, is_damage
 from fastaug.pipelines.sources.base import Source
 
 
@@ -97,7 +96,7 @@ class Assembly:
         if isinstance(wishes.mixer, Mixer) and source.repeatable:
             image_checks.class_range(torch.from_numpy(source.labels[samples]), wishes.mixer.num_classes)
         measure = self.skipper.size_near if wishes.skip_unreadable else partial(arguments.size_of, source)
-        with nullcontext() if wishes.skip_unreadable else advising():
+        with advising():
             framed_size, sizes = arguments.probe(source, samples, framing, measure)
         source_pixels = float(np.prod(sizes, axis=1).mean())
         workers = arguments.default_workers(source, source_pixels) if self._workers is None else self._workers
@@ -134,6 +133,12 @@ class Assembly:
         return partial(in_groups, self._pipeline, count=group_size(self.job, batch_size, self.image_shape))
 
     def preload(self, skip_unreadable: bool) -> None:
-        if isinstance(self._pipeline, ResidentPipeline):
-            with nullcontext() if skip_unreadable else advising():
-                self._pipeline.preload(self.skipper.readable() if skip_unreadable else self.samples)
+        if not isinstance(self._pipeline, ResidentPipeline):
+            return
+        try:
+            with advising():
+                self._pipeline.preload(self.samples)
+        except Exception as error:
+            if not (skip_unreadable and is_damage(error)):
+                raise
+            self._pipeline.preload(self.skipper.readable())

@@ -80,8 +80,7 @@ class Skipper:
         """Decode these samples, and say whether any is damaged."""
         if not len(indices):
             return False
-        before, threads = len(self.skipped), max(self._threads, 1)
-        self._states[indices] = _UNKNOWN
+        threads = max(self._threads, 1)
         parts = even_parts(len(indices), threads, _PER_TASK)
         tasks = ((part, [partial(self._damage_among, indices[part])]) for part in parts)
         with closing(run_ahead(tasks, threads, 2 * self._threads)) as results:
@@ -89,7 +88,7 @@ class Skipper:
                 for index, error in found:
                     self._record(index, error)
                 self._states[indices[part]] = self._states[indices[part]].clip(min=_READABLE)
-        return len(self.skipped) > before
+        return bool((self._states[indices] == _DAMAGED).any())
 
     def size_near(self, index: int) -> tuple[int, Size]:
         """This sample or the next whose header can be read, and its size."""

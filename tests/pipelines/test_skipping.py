@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch.utils.data import Subset
 from torchvision import datasets, transforms
 
 import fastaug as fa
@@ -112,6 +113,11 @@ def test_one_shuffling_rank_repeats_a_sample_only_to_avoid_an_empty_batch(make):
     assert len(batches) == COUNT and {index for (index,) in batches} == set(range(COUNT)) - DAMAGED
 
 
+def test_two_open_iterators_may_meet_the_same_file(make):
+    loader = make()
+    assert all(torch.equal(first[1], second[1]) for first, second in zip(loader, loader, strict=True))
+
+
 def test_full_batches_in_order_repeat_nothing(make):
     loader, readable = make(drop_last=True), sorted(set(range(COUNT)) - DAMAGED)
     assert len(loader) == 5 and labels(loader) == np.reshape(readable[:20], (5, 4)).tolist()
@@ -172,9 +178,9 @@ def test_the_first_batch_does_not_wait_for_the_whole_set(shuffle):
 def test_a_dataset_that_opens_its_own_files_is_skipped_too(tmp_path, name):
     dataset = datasets.ImageFolder(write(tmp_path, files({3, 8}, 12)), transforms.Resize(8))
     (tmp_path / "010/image.jpg").unlink()
-    with pytest.raises(OSError) as error:
-        list(fa.Loader(dataset, 4, pipeline=name, device="cpu"))
-    assert "skip_unreadable=" in error.value.__notes__[-1]
+    for start, kind in ((0, ValueError), (9, FileNotFoundError)):
+        with pytest.raises(kind, match="skip_unreadable="):
+            list(fa.Loader(Subset(dataset, range(start, 12)), 4, pipeline=name, device="cpu"))
     loader = fa.Loader(dataset, 4, pipeline=name, skip_unreadable=True, device="cpu")
     assert labels(loader) == [[0, 1, 2], [4, 5, 6, 7], [9, 11]] and list(loader.skipped) == [3, 8, 10]
 
