@@ -28,7 +28,10 @@ _EXPORTS = {
     "attacks.base": ("Attack",),
     "pipelines.sources.base": ("Source",),
     "attacks.pgd": ("PGD",),
-    "methods.baselines": ("IAT", "PGDAT", "TRADES", "AugMixJSD"),
+    "methods.adversarial": ("IAT", "PGDAT", "TRADES"),
+    "methods.base": ("Batch", "Method"),
+    "methods.baselines": ("AugMixJSD",),
+    "training.trainer": ("train",),
     "methods.dualaug": ("DualAug",),
     "methods.losses": ("js_divergence", "soft_cross_entropy"),
     "methods.augrmixat": ("AugRmixAT",),
@@ -68,10 +71,12 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.augment.policies.published import TrivialAugmentWide as TrivialAugmentWide
     from fastaug.augment.random_apply import RandomApply as RandomApply
     from fastaug.evaluation import evaluate as evaluate
+    from fastaug.methods.adversarial import IAT as IAT
+    from fastaug.methods.adversarial import PGDAT as PGDAT
+    from fastaug.methods.adversarial import TRADES as TRADES
     from fastaug.methods.augrmixat import AugRmixAT as AugRmixAT
-    from fastaug.methods.baselines import IAT as IAT
-    from fastaug.methods.baselines import PGDAT as PGDAT
-    from fastaug.methods.baselines import TRADES as TRADES
+    from fastaug.methods.base import Batch as Batch
+    from fastaug.methods.base import Method as Method
     from fastaug.methods.baselines import AugMixJSD as AugMixJSD
     from fastaug.methods.dualaug import DualAug as DualAug
     from fastaug.methods.losses import js_divergence as js_divergence
@@ -81,6 +86,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.pipelines.sources.base import Source as Source
     from fastaug.profiler.api import benchmark as benchmark
     from fastaug.runs.folder import load_model as load_model
+    from fastaug.training.trainer import train as train
 else:
     __all__ = sorted(_HOMES)
 

@@ -18,9 +18,9 @@ from tests.training.models import batch, seeded, with_bn
 @pytest.mark.parametrize("name", METHODS)
 def test_each_method_has_a_peer_that_learns(name, device, real_data):
     case = Case(Setting(device, real_data("cifar10-jpeg").parent, 0), name, "wrn-10-1", 8)
-    learner, (images, labels, _) = case.learner(compile="off"), case.batch
+    learner, fed = case.learner(compile="off"), case.fed()
     loop = training.Loop(name, learner.method, learner.network, training.eager(device, "fp32"))
-    loop(images, images, labels)
+    loop(dict(fed.views), fed.labels)
     learnt, before = (each.state_dict().values() for each in (loop.model, learner.network))
     assert not all(map(torch.equal, learnt, before))
     assert all(weight.isfinite().all() for weight in learnt)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bench.peers.mixers import plain
 from fastaug.common.precision import autocast, default_precision
-from fastaug.methods.augrmixat import Method
+from fastaug.methods.base import Method, Prepared
 from fastaug.models.eval_mode import frozen
 
 PUBLISHED = "the published loop"
@@ -99,33 +99,39 @@ class Loop:
         self._optimizer = torch.optim.SGD(weights, LR, 0.9, weight_decay=5e-4, fused=style.cached or None)
         self._scaler = torch.GradScaler(weights[0].device.type, enabled=style.precision == "fp16")
 
-    def __call__(self, images: Tensor, augmented: Tensor, labels: Tensor) -> None:
+    def __call__(self, views: Prepared, labels: Tensor) -> None:
+        """Without a view called "augmented", the images stand in for it."""
         torch.compiler.cudagraph_mark_step_begin()
         self._optimizer.zero_grad()
-        with autocast(images.device, self._style.precision):
-            loss = self._method.loss(self.model, *self._views(images, augmented, labels))
+        with autocast(labels.device, self._style.precision):
+            loss = self._method.loss(self.model, self._prepared(views, labels))
         self._scaler.scale(loss).backward()
         self._scaler.step(self._optimizer)
         self._scaler.update()
 
-    def _views(self, images: Tensor, augmented: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    def _prepared(self, views: Prepared, labels: Tensor) -> Prepared:
+        if "images" not in views:
+            return views | {"labels": labels}
+        images, augmented = views["images"], views.get("augmented", views["images"])
         attacked = partial(attack, self.model, images, labels, cached=self._style.cached)
         match self._name:
             case "augrmixat":
-                views, targets = plain("RMix", [images, augmented, attacked("kl")], labels)
-                return torch.cat([*views]), targets
+                mixed, labels = plain("RMix", [images, augmented, attacked("kl")], labels)
+                views = dict(zip(("clean", "augmented", "adversarial"), mixed, strict=True))
             case "trades":
-                return torch.cat([images, attacked("kl")]), labels
+                views = {"clean": images, "adversarial": attacked("kl")}
             case "pgdat":
-                return attacked("ce"), labels
+                views = {"images": attacked("ce")}
             case "iat":
-                mixed = [plain("Mixup", [view], labels) for view in (images, attacked("ce"))]
-                return torch.cat([view for (view,), _ in mixed]), torch.cat([targets for _, targets in mixed])
+                views = {}
+                for name, view in (("clean", images), ("adversarial", attacked("ce"))):
+                    (views[name],), views[f"{name} labels"] = plain("Mixup", [view], labels)
+                return views
             case "augmix":
-                return torch.cat([images, augmented, augmented]), labels
+                views = {"clean": images, "first": augmented, "second": augmented}
             case "dualaug":
-                return _detected(self.model, images, augmented), labels
+                views = {"images": _detected(self.model, images, augmented)}
             case name if name in _MIXERS:
-                (view,), targets = plain(_MIXERS[name], [images], labels)
-                return view, targets
-        return images, labels
+                (view,), labels = plain(_MIXERS[name], [images], labels)
+                views = {"images": view}
+        return views | {"labels": labels}

@@ -72,7 +72,8 @@ class _Pictures(Dataset):
 def _fed(loop: training.Loop, batches: Iterator[list[Tensor]], device: torch.device) -> Work:
     def work() -> int:
         *views, labels = (part.to(device, non_blocking=True) for part in next(batches))
-        loop(*(view.contiguous(memory_format=torch.channels_last) / 255 for view in views), labels)
+        images, augmented = (view.contiguous(memory_format=torch.channels_last) / 255 for view in views)
+        loop({"images": images, "augmented": augmented}, labels)
         return len(labels)
 
     return work

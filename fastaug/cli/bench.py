@@ -1,25 +1,23 @@
 """`fastaug bench`."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
-from tyro.conf import Suppress
-
+from fastaug.cli.training_flags import flags, given
 from fastaug.profiler.api import SECONDS, benchmark
-from fastaug.training.options import TrainConfig
+
+Flags = flags(
+    without=("tensorboard",),
+    out="The folder for the table, the JSON and the plot. Without it, a new one under bench-results/.",
+    pipeline="resident, stream, dali or ffcv, to time only that one. auto compares them all.",
+    backend="triton, numba, kornia or dali, to time only that one. auto compares them all.",
+)
 
 
 @dataclass(frozen=True)
-class Bench(TrainConfig):
+class Bench:
     """Time the loader, the augmentation, the step and the whole of `fastaug train` with these options."""
 
-    out: Path | None = None
-    """The folder for the table, the JSON and the plot. By default a new one under bench-results/."""
-    pipeline: str = "auto"
-    """resident, stream, dali or ffcv, to time only that one. auto compares them all."""
-    backend: str = "auto"
-    """triton, numba, kornia or dali, to time only that one. auto compares them all."""
-    tensorboard: Suppress[bool] = False
+    options: Flags  # type: ignore[valid-type]
     seconds: float = SECONDS
     """Of timing for each figure. On a CPU, more than 3 also allows a step that long."""
     trace: bool = False
@@ -28,4 +26,4 @@ class Bench(TrainConfig):
     """Replace an earlier result in --out."""
 
     def run(self) -> None:
-        benchmark(**vars(self))
+        benchmark(seconds=self.seconds, trace=self.trace, overwrite=self.overwrite, **given(self.options))

@@ -17,11 +17,15 @@ from fastaug.common.precision import default_precision
 from fastaug.common.ranks import resolve_device
 from fastaug.kernels.dispatch import default_backend
 from fastaug.kernels.selfcheck import disagreement
-from fastaug.pipelines import unreadable
-from fastaug.training.selfcheck import graph_disagreement
+from fastaug.pipelines import open_source, splits, summary, unreadable
+from fastaug.training.data import OwnData, RunData
+from fastaug.training.learner import training_on
+from fastaug.training.pixel_check import with_proven_pixels
+from fastaug.training.selfcheck import choose_fast_paths
+from fastaug.training.spec import resolve
 
 Finding = tuple[str, str]  # a verdict, and what it is about
-OK, ABSENT, SKIPPED, PROBLEM = "ok", "absent", "skipped", "PROBLEM"
+OK, FOUND, ABSENT, SKIPPED, PROBLEM = "ok", "found", "absent", "skipped", "PROBLEM"
 _LIBRARIES = ("torch", "torchvision", "kornia", "numba", "numpy", "pillow", "safetensors")
 
 
@@ -85,18 +89,30 @@ def _parity(device: torch.device) -> Iterator[Finding]:
     for backend, where in checks:
         yield _tried(f"pixels of the {backend} back end on {where}", partial(disagreement, backend, where))
     if device.type == "cuda":
-        yield _tried(f"training through CUDA graphs on {device}", partial(graph_disagreement, device))
+        yield _tried(f"training on {device} through every fast path", partial(_fast_paths, device))
     else:
         yield SKIPPED, "the triton back end and CUDA graphs, which need a CUDA device"
 
 
-def _files(data: str) -> Iterator[Finding]:
+def _fast_paths(device: torch.device) -> str | None:
+    """The checks that a long run starts with, on a small one."""
+    spec = resolve(device=str(device), epochs=10**6, batch_size=8, limit=10, steps=2)
+    with training_on(device):
+        learner, dropped = with_proven_pixels(spec, data := RunData(spec, OwnData()))
+        dropped += choose_fast_paths(learner.step, data.feed.first_batch(), race=False)
+    return "; ".join(dropped) or None
+
+
+def _files(data: str, pixel_range: tuple[float, float] | None) -> Iterator[Finding]:
     whole = True
     try:
-        for line in unreadable(data):
+        yield from (
+            (FOUND, line) for line in summary({each: open_source(data, each) for each in splits(data)})
+        )
+        for line in unreadable(data, pixel_range=pixel_range):
             whole = False
             yield PROBLEM, line
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         yield PROBLEM, str(error)
     else:
         if whole:
@@ -108,13 +124,15 @@ class Doctor:
     """Check the installation, the card, and that every back end gives the right pixels on it."""
 
     data: str | None = None
-    """Also decode every image of this data set, and list those that cannot be read."""
+    """Also say what this data set holds, decode every image, and list those that cannot be read."""
+    pixel_range: tuple[float, float] | None = None
+    """The stored values that mean black and white, for images that do not say."""
     device: str | None = None
     """Such as cpu or cuda:1. By default a GPU if there is one."""
 
     def run(self) -> int:
         device, problems = resolve_device(self.device), 0
-        files = () if self.data is None else _files(self.data)
+        files = () if self.data is None else _files(self.data, self.pixel_range)
         for verdict, text in chain(_versions(), _hardware(device), _parity(device), files):
             print(f"{verdict:8} {text}", flush=True)
             problems += verdict == PROBLEM

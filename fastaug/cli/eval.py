@@ -2,8 +2,9 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
 
-from tyro.conf import Positional
+from tyro.conf import Positional, arg
 
 from fastaug.evaluation import DEFAULT_MEASURES, describe, evaluate_runs
 from fastaug.evaluation.api import BATCH_SIZE
@@ -29,8 +30,12 @@ class Eval:
     """The folder of CIFAR-10-C, CIFAR-100-C or Tiny-ImageNet-C, or the word generated."""
     corruption_limit: int | None = None
     """Images for each corruption and severity. By default as --limit, and at most 1,000 if generated."""
-    eps: float | None = None
-    """Radius of the attacks, for pixels in [0, 1]. By default the runs' own."""
+    eps: Annotated[str | None, arg(metavar="NUMBER")] = None
+    """Radius of the attacks, for pixels in [0, 1], such as 8/255. By default the runs' own."""
+    pixel_range: tuple[float, float] | None = None
+    """The stored values that mean black and white. By default the runs' own."""
+    skip_unreadable: bool = False
+    """Skip and count damaged files, as is done anyway for runs that were trained so."""
     seed: int = 0
     """Fixes the attacks' starting points, the occlusions and the generated corruptions."""
     fresh: bool = False

@@ -3,33 +3,41 @@
 import shlex
 from dataclasses import dataclass
 
-from fastaug.common.ranks import on_any_rank
+from fastaug.cli.training_flags import flags, given
+from fastaug.common.ranks import from_first_rank
 from fastaug.evaluation import describe, evaluate_runs, read_evaluations
 from fastaug.evaluation.api import BATCH_SIZE
 from fastaug.models.custom import is_import_path
-from fastaug.runs.folder import Run
-from fastaug.training.options import TrainConfig
 from fastaug.training.trainer import train
 
 _QUICK_SAMPLES = 1000
+Flags = flags()
 
 
 @dataclass(frozen=True)
-class Train(TrainConfig):
-    """Train a classifier. What is not given comes from the recipe, by default that of the method's paper."""
+class Train:
+    """Train a classifier, or resume its run.
+
+    The defaults shown are those of AugRmixAT's paper. A --recipe has its own, and so have dualaug, fixmatch,
+    simsiam and linear. An option that the method does not read is an error.
+    """
+
+    options: Flags  # type: ignore[valid-type]
 
     def run(self) -> None:
-        run = Run(train(self))
-        if on_any_rank(not run.evaluation.exists()):
+        options = given(self.options)
+        run = train(**options)
+        own_model = options["model"] if is_import_path(options.get("model", "")) else None
+        if not from_first_rank(run.evaluation.exists):
             evaluate_runs(
-                [run.folder],
+                [run],
                 measures=("clean", "pgd20"),
-                limit=min(self.limit or _QUICK_SAMPLES, _QUICK_SAMPLES),
-                model=self.model,
-                batch_size=min(self.batch_size or BATCH_SIZE, BATCH_SIZE),
-                device=self.device,
-                pipeline=self.pipeline,
+                limit=min(options.get("limit", _QUICK_SAMPLES), _QUICK_SAMPLES),
+                model=own_model,
+                batch_size=min(options.get("batch_size", BATCH_SIZE), BATCH_SIZE),
+                device=options.get("device"),
+                pipeline=options.get("pipeline", "auto"),
             )
-        print(describe(read_evaluations(run.evaluation)[0]))
-        own_model = ["--model", str(self.model)] if is_import_path(self.model or "") else []
-        print("For every measure, run:", shlex.join(["fastaug", "eval", str(run.folder), *own_model]))
+        print(describe(from_first_rank(lambda: read_evaluations(run.evaluation)[0])))
+        command = ["fastaug", "eval", str(run.folder), *(["--model", own_model] if own_model else [])]
+        print("For every measure, run:", shlex.join(command))

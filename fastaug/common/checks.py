@@ -31,6 +31,13 @@ def positive(name: str, value: Any) -> float:
 
 
 def pixel_distance(name: str, value: Any) -> float:
+    """Also from text such as "8/255"."""
+    if isinstance(value, str):
+        top, slash, bottom = value.partition("/")
+        try:
+            value = float(top) / float(bottom if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            raise ValueError(f"{name} must be a number or a fraction such as 8/255, not {value!r}") from None
     return number(f"{name}, in units of pixels in [0, 1],", value, 0, 1)
 
 

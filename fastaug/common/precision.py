@@ -1,6 +1,8 @@
 """Choosing the arithmetic for the hardware."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,3 +29,15 @@ def autocast(device: torch.device, precision: str) -> AbstractContextManager:
 
 def widened(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """fp32 means fp32, where cuDNN would by default keep only 10 bits of each factor."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    with ExitStack() as restore:
+        for library in (backends.cuda.matmul, cudnn.conv, mkldnn.matmul, mkldnn.conv):
+            restore.callback(setattr, library, "fp32_precision", library.fp32_precision)
+            library.fp32_precision = "ieee"
+        yield

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from fastaug.common.ranks import from_all_ranks, is_main, own_share
+from fastaug.common import checks
+from fastaug.common.ranks import from_all_ranks, from_first_rank, is_main, own_share
 from fastaug.evaluation.api import BATCH_SIZE
 from fastaug.evaluation.network import borrowed, true_fp32, weights_digest
 from fastaug.evaluation.results import Evaluation, Setting, file_content, read_evaluations
@@ -19,7 +20,7 @@ from fastaug.evaluation.samples import Samples, open_held_out
 from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Subject
 from fastaug.evaluation.worst_case import Findings
 from fastaug.pipelines.presets import evaluation_loader, stored_name
-from fastaug.runs.folder import Run, load_model
+from fastaug.runs.folder import Run, is_placeholder, load_model
 
 logger = logging.getLogger("fastaug")
 
@@ -47,9 +48,15 @@ def _save(run: Run, findings: Findings) -> None:
             run.save_evaluation(file_content([merged.evaluation(), *others]))
 
 
-def check_corruptions(corruptions: str | os.PathLike[str], data: str | None, size: int | None = None) -> None:
+def check_corruptions(
+    corruptions: str | os.PathLike[str],
+    data: str | None,
+    size: int | None = None,
+    pixel_range: tuple[float, float] | None = None,
+) -> None:
     """Raise now what evaluating a run on `data` would raise of these corruptions. All ranks call it."""
     source, _ = open_held_out(data, None)
+    source.set_pixel_range(pixel_range)
     loader = evaluation_loader(source, size=size, limit=1, device="cpu", pipeline="stream", **own_share())
     Request((), 0, 0, corruptions, None).corruption_set(Samples(loader), size, None)
 
@@ -59,7 +66,9 @@ def evaluate_runs(
     data: str | os.PathLike[str] | None = None,
     *,
     measures: Collection[str] = DEFAULT_MEASURES,
-    eps: float | None = None,
+    eps: float | str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    skip_unreadable: bool = False,
     limit: int | None = None,
     corruptions: str | os.PathLike[str] | None = None,
     corruption_limit: int | None = None,
@@ -77,23 +86,44 @@ def evaluate_runs(
     """
     if isinstance(folders, str | os.PathLike) or not folders:
         raise ValueError("give a list of one or more run folders")
-    runs = [Run(folder) for folder in folders]
+    runs = [Run(folder, together=True) for folder in folders]
     if len({run.folder.resolve() for run in runs}) < len(runs):
         raise ValueError("a run folder is given twice")
     settings = {run: run.settings() for run in runs}
     classes, size, _ = (_shared(name, settings) for name in ("classes", "size", "channels"))
-    eps = _shared("eps", settings, "choose one with --eps") if eps is None else eps
+    if eps is None and _shared("norm", settings, "choose an L-infinity radius with --eps") != "linf":
+        raise ValueError("the runs' radius is not one of the L-infinity norm, which is measured; give --eps")
+    eps = (
+        _shared("eps", settings, "choose one with --eps")
+        if eps is None
+        else checks.pixel_distance("eps", eps)
+    )
     request = Request(measures, eps, seed, corruptions, corruption_limit)
     data = _shared("data", settings, "choose with --data") if data is None else stored_name(os.fspath(data))
-    models = [load_model(run.folder, model) for run in runs]
-    # One rank's view of the files, so that all skip the same work.
-    stored = from_all_ranks([read_evaluations(run.evaluation) for run in runs])[0]
+    if is_placeholder(data):
+        raise ValueError(f"{runs[0].folder} was trained on data from Python, so name the images with --data")
+    models = [load_model(run, model) for run in runs]
+    stored = from_first_rank(lambda: [read_evaluations(run.evaluation) for run in runs])
 
     source, held_out = open_held_out(data, classes)
     trained_on = [each["data"] for each in settings.values()]
+    if data in trained_on:
+        own = settings[runs[trained_on.index(data)]]
+        pixel_range, skip_unreadable = (
+            pixel_range or own["pixel_range"],
+            skip_unreadable or own["skip_unreadable"],
+        )
+    source.set_pixel_range(pixel_range)
     split = "test" if held_out else "train" if data in trained_on else "all"
     loader = evaluation_loader(
-        source, size=size, batch_size=batch_size, limit=limit, device=device, pipeline=pipeline, **own_share()
+        source,
+        size=size,
+        batch_size=batch_size,
+        limit=limit,
+        device=device,
+        pipeline=pipeline,
+        skip_unreadable=skip_unreadable,
+        **own_share(),
     )
     with true_fp32(loader.device), ExitStack() as loans:
         samples, subjects = Samples(loader), []

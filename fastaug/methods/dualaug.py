@@ -1,6 +1,7 @@
 """DualAug (arXiv 2310.08139): heavy augmentation, kept only where the model still knows the image."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,8 @@ from fastaug.augment.policies.published import HeavyAugment
 from fastaug.augment.seeding import Seeded
 from fastaug.common import checks
 from fastaug.kernels.draws import Draws
+from fastaug.methods.base import Batch, Method, Prepared
+from fastaug.methods.baselines import Standard
 from fastaug.models.eval_mode import frozen
 from fastaug.models.outputs import logits_of
 
@@ -119,3 +122,38 @@ class DualAug(Seeded):
 
 def _apply(transform: Transform | None, images: Tensor, draws: Draws) -> Tensor:
     return images if transform is None else transform(images, draws=draws)
+
+
+class WithDualAug(Method):
+    """A method that may leave one of its views to a `DualAug`."""
+
+    def __init__(self, dualaug: DualAug | None, *, seed: int | None = None) -> None:
+        super().__init__(seed=seed)
+        self.dualaug = dualaug
+
+    def chosen(self, model: nn.Module, images: Tensor, draws: Draws) -> Tensor:
+        """The views that DualAug picks. Its choice is recorded for the metrics and the report."""
+        assert self.dualaug is not None
+        views, last = self.dualaug(model, images, progress=self.progress, draws=draws), self.dualaug.last
+        if last is not None and self.dualaug.selection != "basic":
+            self.record(heavy_kept=last.kept.float().mean())
+            if last.basic_scores is not None and last.heavy_scores is not None and last.threshold is not None:
+                self.record(basic=last.basic_scores, heavy=last.heavy_scores, threshold=last.threshold[None])
+        return views
+
+    @property
+    def phase(self) -> bool:
+        return self.dualaug is not None and self.dualaug.is_active(self.progress)
+
+    def state(self) -> dict[str, Any]:
+        """A scorer is fixed."""
+        return {
+            name: each for name, each in super().state().items() if not name.startswith("dualaug.scorer.")
+        }
+
+
+class DualAugTraining(WithDualAug, Standard):
+    """Cross-entropy on the views that DualAug picks."""
+
+    def prepare(self, model: nn.Module, batch: Batch) -> Prepared:
+        return {"images": self.chosen(model, batch.images, batch.draws), "labels": batch.labels}

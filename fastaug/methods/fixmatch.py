@@ -1,45 +1,34 @@
 """FixMatch (Sohn et al., 2020)."""
 
-import torch
 from torch import Tensor, nn
 
-from fastaug.common.precision import widened
-from fastaug.kernels.draws import Draws
-from fastaug.methods.augrmixat import Method
-from fastaug.methods.dualaug import DualAug
+from fastaug.methods.base import Batch, Prepared
+from fastaug.methods.dualaug import WithDualAug
 from fastaug.methods.losses import cross_entropy
+from fastaug.methods.passes import together
 
 CONFIDENCE = 0.95
 
 
-class FixMatch(Method):
+class FixMatch(WithDualAug):
     """Cross-entropy on the labelled images, and on each strong view whose weak view has a confident guess.
 
-    A batch is the labelled images and then two crops of the unlabelled ones. `strong` augments the second.
+    A batch has the view "labelled", and two crops of the unlabelled images: "weak" and "strong".
     """
 
     average_decay = 0.999
 
-    def __init__(self, strong: DualAug) -> None:
-        super().__init__(None, strong)
+    def prepare(self, model: nn.Module, batch: Batch) -> Prepared:
+        strong = self.chosen(model, batch.views["strong"], batch.draws)
+        return {**batch.views, "strong": strong, "labels": batch.labels}
 
-    def prepare(
-        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
-    ) -> tuple[Tensor, Tensor]:
-        weak, crops = images.split([len(images) - len(draws.ids), len(draws.ids)])
-        return torch.cat([weak, self.augmented(model, crops, draws)]), labels
-
-    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        logits = widened(model(inputs))
-        weak, strong = logits[len(targets) :].chunk(2)
+    def loss(self, model: nn.Module, prepared: Prepared) -> Tensor:
+        labelled, weak, strong = together(model, prepared["labelled"], prepared["weak"], prepared["strong"])
         confidence, guesses = weak.detach().softmax(1).max(1)
         confident = confidence >= CONFIDENCE
-        self._confident = confident.float().mean()
+        self.record(confident=confident.float().mean())
         agreement = nn.functional.cross_entropy(strong, guesses, reduction="none")
-        return cross_entropy(logits[: len(targets)], targets) + (agreement * confident).mean()
+        return cross_entropy(labelled, prepared["labels"]) + (agreement * confident).mean()
 
     def decays(self, weight: Tensor) -> bool:
         return weight.ndim > 1
-
-    def figures(self) -> dict[str, Tensor]:
-        return super().figures() | {"confident": self._confident}

@@ -9,6 +9,9 @@ from fastaug.common.precision import widened
 
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Against class ids or soft labels."""
+    if labels.ndim == 2:
+        return soft_cross_entropy(logits, labels)
     return nn.functional.cross_entropy(widened(logits), labels)
 
 

@@ -1,19 +1,15 @@
 """SimSiam (Chen and He, 2021), and the linear probe that measures what it has learnt."""
 
-from pathlib import Path
-
-import torch
 from torch import Tensor, nn
 
 from fastaug.common.precision import widened
-from fastaug.kernels.draws import Draws
-from fastaug.methods.augrmixat import Method
+from fastaug.methods.base import Batch, Prepared
 from fastaug.methods.baselines import Standard
-from fastaug.methods.dualaug import DualAug
+from fastaug.methods.dualaug import DualAug, WithDualAug
 from fastaug.methods.losses import cross_entropy
+from fastaug.methods.passes import apart
 from fastaug.models.builtin import Classifier
-from fastaug.models.parallel import halves_apart
-from fastaug.runs.folder import load_model
+from fastaug.runs.folder import Run, load_model
 
 _WIDTH, _BOTTLENECK = 2048, 512
 
@@ -53,15 +49,15 @@ def _similarity(prediction: Tensor, projection: Tensor) -> Tensor:
     return nn.functional.cosine_similarity(widened(prediction), widened(projection.detach())).mean()
 
 
-class SimSiam(Method):
-    """Each view predicts the other's projection. A batch is two crops of its images, one after the other.
+class SimSiam(WithDualAug):
+    """Each view predicts the other's projection. A batch has two crops, "first" and "second".
 
     The classifier's head learns alongside, on features that it cannot change, so that each epoch has an
     accuracy. `large` is the ImageNet form: a third projector layer, and a predictor whose rate stays high.
     """
 
     def __init__(self, augment: DualAug, *, large: bool = False) -> None:
-        super().__init__(None, augment)
+        super().__init__(augment)
         self.large = large
 
     def network(self, model: nn.Module) -> nn.Module:
@@ -70,40 +66,38 @@ class SimSiam(Method):
                 nn.init.zeros_(weight)
         return Siamese(_built_in(model), layers=3 if self.large else 2)
 
-    def prepare(
-        self, model: nn.Module, images: Tensor, labels: Tensor, draws: Draws
-    ) -> tuple[Tensor, Tensor]:
-        crops = zip(("first", "second"), images.chunk(2), strict=True)
-        return torch.cat([self.augmented(model, crop, draws.child(name)) for name, crop in crops]), labels
+    def prepare(self, model: nn.Module, batch: Batch) -> Prepared:
+        views = {
+            name: self.chosen(model, crop, batch.draws.child(name)) for name, crop in batch.views.items()
+        }
+        return {**views, "labels": batch.labels}
 
-    def loss(self, model: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
-        first, second = halves_apart(model, inputs, everything=True)
+    def loss(self, model: nn.Module, prepared: Prepared) -> Tensor:
+        first, second = apart(model, prepared["first"], prepared["second"], everything=True)
         (projection, prediction, logits), (other_projection, other_prediction, _) = first, second
         similarity = (
             _similarity(prediction, other_projection) + _similarity(other_prediction, projection)
         ) / 2
-        self._similarity = similarity.detach()
-        return cross_entropy(logits, targets) - similarity
+        self.record(similarity=similarity)
+        return cross_entropy(logits, prepared["labels"]) - similarity
 
     def follows_schedule(self, name: str) -> bool:
         return not (self.large and name.startswith("predictor."))
-
-    def figures(self) -> dict[str, Tensor]:
-        return super().figures() | {"similarity": self._similarity}
 
 
 class LinearProbe(Standard):
     """Only the head learns, on the frozen features of a run's model or, without one, of a random model."""
 
-    def __init__(self, backbone: str | Path | None) -> None:
+    def __init__(self, backbone: str | None) -> None:
         super().__init__()
         self.backbone = backbone
 
     def network(self, model: nn.Module) -> nn.Module:
         features, head = _built_in(model).features, _built_in(model).head
         if self.backbone is not None:
+            trained = _built_in(load_model(Run(self.backbone, together=True)))
             try:
-                features.load_state_dict(_built_in(load_model(self.backbone)).features.state_dict())
+                features.load_state_dict(trained.features.state_dict())
             except RuntimeError:
                 raise ValueError(
                     f"the model of {self.backbone} does not fit --model and the images"

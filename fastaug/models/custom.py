@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from fastaug.models.eval_mode import frozen
+from fastaug.models.outputs import are_probabilities, logits_of, scores_of
 
 
 def is_import_path(name: str) -> bool:
@@ -33,10 +34,11 @@ def _contiguous(model: nn.Module, arguments: tuple[Tensor]) -> tuple[Tensor]:
 
 
 def _try_out(model: nn.Module, images: Tensor, num_classes: int) -> None:
-    with frozen(model), torch.no_grad():
-        logits = model(images)
-    wanted = (len(images), num_classes)
-    found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+    with frozen(model):
+        scores = scores_of(model(images))
+    if are_probabilities(scores):
+        raise ValueError("the model returns probabilities, but training needs the logits before its softmax")
+    found, wanted = tuple(logits_of(scores).shape), (len(images), num_classes)
     if found != wanted:
         raise ValueError(f"the model must return logits of shape {wanted}, not {found}")
 

@@ -1,7 +1,5 @@
 """Working with a model that DistributedDataParallel may have wrapped."""
 
-from typing import Any
-
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
@@ -14,20 +12,10 @@ def without_ddp(model: nn.Module) -> nn.Module:
     return uncompiled.module if isinstance(uncompiled, DistributedDataParallel) else model
 
 
-def halves_apart(model: nn.Module, inputs: Tensor, **options: Any) -> tuple[Any, Any]:
-    """The model's outputs for two batches, each with its own BN statistics.
-
-    Only the first goes through DistributedDataParallel, whose next pass would overwrite buffers that the
-    first one's backward needs. Its hooks still see the gradients of both.
-    """
-    first, second = inputs.chunk(2)
-    return model(first, **options), without_ddp(model)(second, **options)
-
-
-def share_statistics(model: nn.Module) -> None:
-    """Give all ranks the first one's BN statistics, so that its checkpoint holds the state of them all."""
-    if buffers := [buffer for buffer in model.buffers() if buffer.is_floating_point()]:
-        flat = torch.cat([buffer.flatten() for buffer in buffers])
+def share_from_first_rank(tensors: list[Tensor]) -> None:
+    """Overwrite these floating-point tensors with the first rank's, in one message."""
+    if tensors:
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
         dist.broadcast(flat, src=0)
-        parts = flat.split([buffer.numel() for buffer in buffers])
-        torch._foreach_copy_(buffers, [part.view_as(b) for part, b in zip(parts, buffers, strict=True)])
+        parts = flat.split([tensor.numel() for tensor in tensors])
+        torch._foreach_copy_(tensors, [part.view_as(each) for part, each in zip(parts, tensors, strict=True)])

@@ -2,50 +2,54 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from types import SimpleNamespace as Settings
 from typing import Any
 
 from torch import Tensor, nn
 
 from fastaug.common import checks
 from fastaug.kernels.draws import Draws
+from fastaug.methods.dualaug import DualAug
 from fastaug.preview.grid import Row
-from fastaug.training.options import TrainConfig
+from fastaug.training.options import RunSpec, checked
 from fastaug.training.registry import METHODS
-from fastaug.training.spec import identity, resolve
+from fastaug.training.spec import DEFINING, identity, resolve
 
 logger = logging.getLogger("fastaug")
 
 
-def dualaug_settings(stored: Mapping[str, Any], size: int | None) -> Settings:
+def dualaug_settings(stored: Mapping[str, Any], size: int | None) -> RunSpec:
     """A run's settings if its method has a policy, and else the dualaug method's defaults."""
-    options = vars(resolve(TrainConfig(method="dualaug")))
-    if stored.get("policy") is not None:
-        options |= stored
-    options |= {name: stored[name] for name in ("batch_size", "flip") if name in stored}
-    checks.choice("method", options["method"], [name for name in METHODS if "policy" in METHODS[name].takes])
-    checks.integer("batch_size", options["batch_size"])
+    own = DEFINING if stored.get("policy") is not None else ("batch_size", "flip")
+    options = resolve(method="dualaug").options() | checked({name: stored.get(name) for name in own})
+    checks.choice(
+        "method", options["method"], [name for name, row in METHODS.items() if "policy" in row.reads]
+    )
     if options["selection"] == "basic":  # which makes no heavy view
         options["selection"] = "detector"
-    return Settings(**options | {"size": size, "backend": "auto"})
+    spec = RunSpec.of(options | {"size": size})
+    if identity(spec).get("policy_sha256") != stored.get("policy_sha256"):
+        logger.warning(
+            "%s has changed since the run was trained; it is shown as it is now", spec.policy.policy
+        )
+    return spec
 
 
 def dualaug_rows(
-    settings: Settings, model: nn.Module, whose: str, batch: Tensor, draws: Draws, names: Sequence[str]
+    spec: RunSpec, model: nn.Module, whose: str, batch: Tensor, draws: Draws, names: Sequence[str]
 ) -> tuple[Row, Row]:
     """The basic and the heavy views of a whole batch."""
-    dualaug = METHODS[settings.method].build(settings, 2, (batch.shape[2], batch.shape[3])).dualaug
-    assert dualaug
-    if identity(settings).get("policy_sha256") != getattr(settings, "policy_sha256", None):
-        logger.warning("%s has changed since the run was trained; it is shown as it is now", settings.policy)
+    dualaug = METHODS[spec.task.method].build(spec, 2, (batch.shape[2], batch.shape[3])).dualaug
+    assert isinstance(dualaug, DualAug)
     basic, heavy = dualaug.views(batch, draws)
     choice = dualaug.to(batch.device).choose(model, basic, heavy, draws)
     kept = choice.kept.tolist()
     verdicts = ["\N{CHECK MARK} kept" if each else "\N{BALLOT X} rejected" for each in kept]
-    rule = f"selection:\n{settings.selection}"
+    rule = f"selection:\n{spec.dualaug.selection}"
     if choice.threshold is not None:
-        rule = f"threshold\n{choice.threshold:#.7g} of\n{'the fixed scorer' if settings.scorer else whose}"
-    policy = settings.policy.rsplit("/", 1)[-1]
+        rule = (
+            f"threshold\n{choice.threshold:#.7g} of\n{'the fixed scorer' if spec.dualaug.scorer else whose}"
+        )
+    policy = spec.policy.policy.rsplit("/", 1)[-1]
     tally = f"{sum(kept)} of {len(kept)} kept"
     return (
         Row(f"Basic view\nof DualAug\n{policy}", basic, _scored(names, choice.basic_scores)),

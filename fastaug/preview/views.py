@@ -83,7 +83,7 @@ def views(
         size = settings["size"] if settings else min(*source.pixels(0).shape[:2], _USUAL_SIZE)
     dual = dualaug_settings(settings, size)
     height, width = source.pixels(0).shape[:2] if size is None else (size, size)
-    scored = max(count, min(dual.batch_size, _MOST_PIXELS // (height * width)))
+    scored = max(count, min(dual.optimizer.batch_size, _MOST_PIXELS // (height * width)))
     loader = Loader(
         source, scored, shuffle=True, seed=seed, size=size, device=device, pipeline="stream", num_workers=0
     )

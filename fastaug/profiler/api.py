@@ -3,18 +3,15 @@
 import logging
 import os
 from collections.abc import Iterable
-from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
-from types import SimpleNamespace as Settings
 from typing import Any
 
-import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
 from fastaug.common import checks
-from fastaug.common.ranks import barrier, is_main, process_group, resolve_device, world_size
+from fastaug.common.ranks import barrier, is_main, process_group, world_size
 from fastaug.pipelines import Loader, open_source
 from fastaug.pipelines.job import BatchTransform
 from fastaug.pipelines.presets import open_data
@@ -28,13 +25,14 @@ from fastaug.profiler.trials import Trials
 from fastaug.profiler.user_inputs import OwnLoader
 from fastaug.profiler.workload import Workload
 from fastaug.reports.text import printable
+from fastaug.runs.folder import placeholder
+from fastaug.training.config_file import with_file
 from fastaug.training.learner import training_on
-from fastaug.training.options import TrainConfig
+from fastaug.training.options import RunSpec
 from fastaug.training.spec import resolve
 
 SECONDS = 1.5
 _MOST_SECONDS = 3600
-_DEFAULTS = {field.name: field.default for field in fields(TrainConfig)}
 logger = logging.getLogger("fastaug")
 
 
@@ -42,23 +40,28 @@ def _is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
-def _settings(data: Any, model: Any, options: dict[str, Any]) -> Settings:
-    if unknown := [name for name in options if name not in _DEFAULTS]:
-        raise TypeError(f"benchmark has no argument {unknown[0]!r}")
+def _spec(data: Any, model: Any, options: dict[str, Any]) -> RunSpec:
+    if options.get("tensorboard"):
+        raise ValueError("a benchmark logs nothing to TensorBoard")
     if not isinstance(model, str | nn.Module | None):
         raise TypeError(f"model must be a name, an import path or an nn.Module, not a {type(model).__name__}")
     if isinstance(model, nn.Module) and not any(weight.requires_grad for weight in model.parameters()):
         raise ValueError("the model has no weight that requires a gradient, so there is no step to time")
-    # Any name makes the defaults those for real data.
-    name = None if data is None else os.fspath(data) if _is_path(data) else type(data).__name__
-    return resolve(TrainConfig(data=name, model=model if isinstance(model, str) else None, **options))
+    named = {"data": data, "model": model}
+    names = {
+        key: each if _is_path(each) else placeholder(each) for key, each in named.items() if each is not None
+    }
+    return resolve(**options | names)
 
 
-def _source(data: Any, settings: Settings, loader: Any) -> Source:
+def _source(data: Any, spec: RunSpec, loader: Any) -> Source:
     if data is None or _is_path(data):
-        return open_data(settings.data)
+        source = open_data(spec.data.data)
+        source.set_pixel_range(spec.data.pixel_range)
+        return source
     try:
         source = open_source(data)
+        source.set_pixel_range(spec.data.pixel_range)
         source.pixels(0)  # normalised images, above all
         return source
     except (ValueError, TypeError) as error:
@@ -70,21 +73,21 @@ def _source(data: Any, settings: Settings, loader: Any) -> Source:
 
 
 def _subject(workload: Workload, trials: Trials, data: Any, model: Any) -> Subject:
-    settings, learner = workload.settings, trials.learners[workload.backend]
+    spec, learner = workload.spec, trials.learners[workload.backend]
     return Subject(
-        data=settings.data if settings.data and (data is None or _is_path(data)) else workload.name,
+        data=spec.data.data if spec.data.data and (data is None or _is_path(data)) else workload.name,
         samples=workload.loader.num_samples,
         image_shape=workload.loader.image_shape,
         batch_size=workload.loader.batch_size,
-        model=type(model).__name__ if isinstance(model, nn.Module) else settings.model,
-        method=settings.method,
+        model=type(model).__name__ if isinstance(model, nn.Module) else spec.task.model,
+        method=spec.task.method,
         device=str(workload.device),
         ranks=world_size(),
         pipeline=workload.pipeline,
         backend=workload.backend,
         precision=learner.precision,
         graphs=learner.step.graphs,
-        compile=learner.compile,
+        compile=learner.step.compile,
     )
 
 
@@ -121,18 +124,18 @@ def benchmark(
         data, loader = None, data
     if data is None and loader is not None and (data := getattr(loader, "dataset", None)) is None:
         raise ValueError("to compare with this loader, pass the images that it reads as data=")
-    settings, folder = _settings(data, model, options), None if out is None else Path(out).expanduser()
+    options, folder = with_file(options), None if out is None else Path(out).expanduser()
     if is_main():
         writing.check_folder(folder, overwrite)
     with process_group():
-        settings.device = device = resolve_device(settings.device)
-        with training_on(device), torch.inference_mode(False), torch.enable_grad():
+        spec = _spec(data, model, options)
+        with training_on(device := spec.device, spec.runtime.precision):
             logger.info("Opening the data")
-            source = _source(data, settings, loader)
+            source = _source(data, spec, loader)
             own = None if loader is None else OwnLoader(loader, device)
             if own and options.get("batch_size") is None:
-                settings.batch_size = len(own.first)
-            workload = Workload(settings, source, model if isinstance(model, nn.Module) else None, transform)
+                spec = spec.changed(batch_size=len(own.first))
+            workload = Workload(spec, source, model if isinstance(model, nn.Module) else None, transform)
             trials = Trials(workload, own, seconds)
             rows = trials.run()
             advice = verdict.recommend(rows, workload.pipeline, workload.backend)
@@ -142,7 +145,6 @@ def benchmark(
                 route, _ = trials.whole(advice.pipeline, advice.backend)
                 profile = traced(route, trials.learners[advice.backend])
         subject = _subject(workload, trials, data, model)
-        given = {name: value for name, value in options.items() if value != _DEFAULTS[name]}
         result = Result(
             folder=writing.make_folder(folder) if is_main() else None,
             bottleneck=verdict.find_bottleneck(rows, workload.pipeline, workload.backend),
@@ -153,7 +155,7 @@ def benchmark(
             date=datetime.now(UTC).isoformat(timespec="seconds"),
             hardware=machine.hardware(device),
             versions=machine.versions(),
-            options=given | {"seconds": seconds},
+            options=options | {"seconds": seconds},
         )
         if result.folder:
             print(table.render(result), flush=True)

@@ -11,8 +11,8 @@ import torch
 
 from fastaug.common.progress import progress
 from fastaug.common.ranks import barrier, summed, world_size
+from fastaug.methods.base import Batch
 from fastaug.profiler.timing import Speed
-from fastaug.training.batches import Batch
 
 ROUNDS = 5
 _FEWEST_ROUNDS = 3  # for work so slow that these take twice its time
@@ -27,7 +27,7 @@ class Route:
 
     epoch: Callable[[], Generator[Batch, None, None]]  # starts a new one
     length: int | None = None  # of an epoch, in batches
-    consume: Callable[..., object] | None = None  # takes images, labels and ids
+    consume: Callable[[Batch], object] | None = None
     lockstep: bool = False  # whether `consume` waits for the other ranks
     lingers: bool = False  # whether workers may go on prefetching once an epoch is dropped
 
@@ -73,8 +73,8 @@ def _round(route: Route, seconds: float, device: torch.device) -> float:
         longest, goes_on, start = max(waits), True, perf_counter()
         while batch is not None and goes_on and not ran_out:
             if route.consume:
-                route.consume(*batch)
-            images, batches = images + len(batch[2]), batches + 1
+                route.consume(batch)
+            images, batches = images + len(batch.draws.ids), batches + 1
             asked = perf_counter()
             batch, restarted = next(stream, (None, False))
             window = seconds if perf_counter() - asked > _REAL_WAIT * longest else seconds + longest

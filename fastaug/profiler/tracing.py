@@ -5,7 +5,7 @@ from typing import Any
 
 from torch.profiler import ProfilerActivity, profile, record_function
 
-from fastaug.attacks.pgd import PGD
+from fastaug.attacks.base import Attack
 from fastaug.augment.base import Transform
 from fastaug.augment.mixers import Mixer
 from fastaug.profiler.rounds import Route, endless, synchronize
@@ -22,8 +22,8 @@ def traced(route: Route, learner: Learner) -> profile:
     """The labels stay on the learner, so this comes after all timing."""
     _label(learner.method, "loss", "forward")
     for module in learner.method.modules():
-        if isinstance(module, Transform | Mixer | PGD):
-            _label(module, "forward", "attack" if isinstance(module, PGD) else "augmentation")
+        if isinstance(module, Transform | Mixer | Attack):
+            _label(module, "forward", "attack" if isinstance(module, Attack) else "augmentation")
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * (learner.device.type == "cuda")]
     assert route.consume is not None
     with closing(endless(route)) as stream:
@@ -33,6 +33,6 @@ def traced(route: Route, learner: Learner) -> profile:
                 with record_function("loader"):
                     batch, _ = next(stream)
                 with record_function("step"):
-                    route.consume(*batch)
+                    route.consume(batch)
             synchronize(learner.device)
     return profiler

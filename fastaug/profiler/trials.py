@@ -14,13 +14,14 @@ import torch
 from fastaug.augment import image_checks
 from fastaug.common.ranks import on_any_rank, summed, world_size
 from fastaug.kernels.dispatch import BACKENDS
+from fastaug.kernels.draws import Draws
+from fastaug.methods.base import Batch
 from fastaug.pipelines.engines.select import PIPELINES
 from fastaug.profiler import verdict, verify
 from fastaug.profiler.results import OWN, Row
 from fastaug.profiler.rounds import Route, endless, rates, sustained, synchronize
 from fastaug.profiler.user_inputs import OwnLoader
 from fastaug.profiler.workload import MEMORY, Workload
-from fastaug.training.batches import Batch
 from fastaug.training.cuda_graphs import WARM_UP_CALLS
 from fastaug.training.learner import Learner
 
@@ -43,6 +44,11 @@ def _first_batch(route: Route) -> Batch:
         return next(batches)
 
 
+def _on_cpu(batch: Batch) -> Batch:
+    views = {name: view.cpu() for name, view in batch.views.items()}
+    return Batch(views, batch.labels.cpu(), Draws(0, batch.draws.ids.cpu()))
+
+
 def _usual_first(usual: str, everything: Sequence[str], setting: str) -> list[str]:
     return [usual, *(name for name in everything if setting == "auto" and name not in (usual, "auto"))]
 
@@ -55,25 +61,25 @@ class Trials:
         self._feeds: dict[tuple[str, str, int], tuple[Route, float]] = {}
         self._steps: dict[str, tuple[Route, float]] = {}
         self._longest_call, self._slow_backends = max(_LONGEST_CALL, seconds), set[str]()
-        self.notes = list(workload.notes)
-        settings, pipeline, backend = workload.settings, workload.pipeline, workload.backend
+        self.notes = workload.notes
+        spec, pipeline, backend = workload.spec, workload.pipeline, workload.backend
         with self._stopwatch() as building:
             self.learners = {backend: workload.learner(backend)}
         self._loaders = [
             self._attempt(Row("loader", name), partial(self._feed, name, backend), needed=name == pipeline)
-            for name in _usual_first(pipeline, PIPELINES, settings.pipeline)
+            for name in _usual_first(pipeline, PIPELINES, spec.runtime.pipeline)
         ]
         self._augmentations = [
             self._attempt(
                 Row("augmentation", None, name), partial(self._augment, name), needed=name == backend
             )
-            for name in _usual_first(backend, BACKENDS, settings.backend)
+            for name in _usual_first(backend, BACKENDS, spec.runtime.backend)
         ]
         if (usual := self._augmentations[0].route) and usual.consume:
             self._augmentations.append(_Trial(Row("transform", None, backend), *self._feed(MEMORY, backend)))
         logger.info("Starting the step")
-        self._step_batch, first_call, learner = settings.batch_size, 0.0, self.learners[backend]
-        if not learner.compile:  # which it would do again for each size
+        self._step_batch, first_call, learner = spec.optimizer.batch_size, 0.0, self.learners[backend]
+        if not learner.step.compile:  # which it would do again for each size
             self._step_batch, first_call = self._affordable_batch(
                 "The step and the whole", lambda size: self._stepping(workload.held(size), learner)
             )
@@ -110,11 +116,11 @@ class Trials:
         return trial
 
     def _feed(self, pipeline: str, backend: str, batch_size: int | None = None) -> tuple[Route, float]:
-        key = pipeline, backend, batch_size or self._workload.settings.batch_size
+        key = pipeline, backend, batch_size or self._workload.spec.optimizer.batch_size
         if key not in self._feeds:
             with self._stopwatch() as taken:
                 feed = self._workload.feed(*key)
-                for loader in feed.loaders:
+                for loader in feed.loaders.values():
                     loader.preload()
                 _first_batch(route := self._workload.route(feed))
             verify.check_loader(feed.loader, backend)
@@ -127,7 +133,7 @@ class Trials:
         with self._stopwatch() as taken, closing(endless(route)) as stream:
             for batch, _ in islice(stream, calls):
                 if route.consume:
-                    route.consume(*batch)
+                    route.consume(batch)
         return taken()
 
     def _augment(self, backend: str) -> tuple[Route, float]:
@@ -148,7 +154,7 @@ class Trials:
         start_up += first_call + self._warm_up(route)
         if views and (reference := workload.views(other, torch.device("cpu"), "fp32", graphs=False)):
             batch = _first_batch(in_batches_of(min(size, _CHECKED_BY_KORNIA)) if other == "kornia" else route)
-            verify.check_views(views(*batch), reference(*(part.cpu() for part in batch)))
+            verify.check_views(views(batch), reference(_on_cpu(batch)))
         return route, start_up
 
     def _stepping(self, route: Route, learner: Learner) -> Route:
@@ -173,7 +179,7 @@ class Trials:
                 )
                 return size, calls[0]
             size = larger
-        return self._workload.settings.batch_size, sum(calls[:1])
+        return self._workload.spec.optimizer.batch_size, sum(calls[:1])
 
     def _step(self, backend: str, start_up: float = 0.0) -> tuple[Route, float]:
         if backend not in self._steps:
@@ -194,7 +200,7 @@ class Trials:
     def _own_piece(self, own: OwnLoader) -> tuple[Route, float]:
         workload, shape = self._workload, tuple(own.first.shape[1:])
         if not workload.takes_plain_batches:
-            raise ValueError(f"the {workload.settings.method} method needs several crops of each batch")
+            raise ValueError(f"the {workload.spec.task.method} method needs several crops of each batch")
         if shape != workload.loader.image_shape:
             raise ValueError(f"its images have shape {shape}, and the step's {workload.loader.image_shape}")
         if own.first.dtype != torch.uint8 and list(self.learners[workload.backend].method.children()):
@@ -229,10 +235,10 @@ class Trials:
         pairs, step = verdict.pairs_to_try(rows, pipeline, backend), self._steps[backend][0]
         with self._stopwatch() as taken:
             assert step.consume is not None
-            step.consume(*(batch := _first_batch(step)))
+            step.consume(batch := _first_batch(step))
         seconds = summed(torch.tensor(taken())).item() / world_size()
         is_slow = seconds > self._longest_call / _GROWTH or self._step_batch < self._workload.batch_size
-        rate = len(batch[2]) * world_size() / seconds
+        rate = len(batch.draws.ids) * world_size() / seconds
         if len(pairs) > 1 and is_slow and not verdict.could_gain(rows, pipeline, backend, rate):
             self.notes.append(
                 "No other pipeline or back end was timed as a whole: beside so slow a step, "

@@ -12,9 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from fastaug.augment.image_checks import unit_floats
+from fastaug.kernels.draws import Draws
+from fastaug.methods.base import Batch
 from fastaug.models.eval_mode import frozen
+from fastaug.models.outputs import logits_of
 from fastaug.models.parallel import without_ddp
-from fastaug.training.batches import Batch
 
 
 def copied(model: nn.Module) -> nn.Module:
@@ -29,10 +31,8 @@ def copied(model: nn.Module) -> nn.Module:
 
 def logit_count(model: nn.Module, image_shape: Sequence[int], device: torch.device) -> int:
     """0 for a model that gives no logits, which building its step will explain."""
-    with suppress(RuntimeError), torch.no_grad(), frozen(copied(model).to(device)) as network:
-        logits = network(torch.zeros(2, *image_shape, device=device))
-        if isinstance(logits, Tensor) and logits.ndim == 2:
-            return logits.shape[1]
+    with suppress(RuntimeError, ValueError), torch.no_grad(), frozen(copied(model).to(device)) as network:
+        return logits_of(network(torch.zeros(2, *image_shape, device=device))).shape[1]
     return 0
 
 
@@ -44,6 +44,10 @@ def _images_in(batch: Any) -> Tensor | None:
             if (images := _images_in(part)) is not None:
                 return images
     return None
+
+
+def _unlabelled(images: Tensor, ids: Tensor) -> Batch:
+    return Batch({"images": images}, torch.zeros_like(ids), Draws(0, ids))
 
 
 class OwnLoader:
@@ -60,7 +64,7 @@ class OwnLoader:
         with closing(self.epoch()) as batches:
             if (first := next(batches, None)) is None:
                 raise ValueError("the loader gives no batches")
-        self.first, self.start_up = first[0], perf_counter() - start
+        self.first, self.start_up = first.images, perf_counter() - start
 
     def epoch(self) -> Generator[Batch, None, None]:
         """On the device, as a pipeline's batches are."""
@@ -72,13 +76,13 @@ class OwnLoader:
                 )
             start = next(self._numbers) * len(images)
             ids = torch.arange(start, start + len(images), device=self._device)
-            yield images.to(self._device, non_blocking=True), torch.zeros_like(ids), ids
+            yield _unlabelled(images.to(self._device, non_blocking=True), ids)
 
     def for_step(self, most: int) -> Generator[Batch, None, None]:
         """As floats, in pieces of up to `most` images. BN may refuse a last piece of one."""
         with closing(self.epoch()) as batches:
             for batch in batches:
-                for images, labels, ids in zip(*(part.split(most) for part in batch), strict=True):
+                for images, ids in zip(batch.images.split(most), batch.draws.ids.split(most), strict=True):
                     if len(ids) >= min(most, len(self.first), 2):
                         floats = unit_floats(images).float()
-                        yield floats.contiguous(memory_format=torch.channels_last), labels, ids
+                        yield _unlabelled(floats.contiguous(memory_format=torch.channels_last), ids)

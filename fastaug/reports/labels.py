@@ -1,26 +1,20 @@
 """Putting a run's method into words, and telling the settings that belong to it from the others."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from fastaug.reports.text import without_folders
-from fastaug.training.options import TrainConfig
-from fastaug.training.registry import METHODS
-from fastaug.training.spec import DEFAULTS
+from fastaug.training.options import DualAug, Policy, Probe, RunSpec, names
+from fastaug.training.spec import as_read, method_defaults
 
 Settings = Mapping[str, Any]
 WEIGHTS = {"augrmixat": {"lambda1": "λ₁", "lambda2": "λ₂"}, "trades": {"beta": "1/λ"}}
 SOURCES = ("scorer", "unlabelled", "backbone")  # paths, of which only the last part is shown
-_OF_RANDAUGMENT = ("num_ops", "magnitude")
-_OF_HEAVY_VIEWS = ("heavy", "extra_ops", "warm_up")
-_OF_THE_DETECTOR = ("sigmas", "temperature", "scorer")
+_VARYING = (*names(Policy), "unlabelled", *(name for name in names(DualAug) if name != "selection"))
 OF_THE_METHOD = {
-    *("method", "selection", "policy", "policy_sha256", "cutout", "probe_epochs", "probe_lr", *SOURCES),
-    *(*_OF_RANDAUGMENT, *_OF_HEAVY_VIEWS, *_OF_THE_DETECTOR),
+    *("method", "method_object", "selection", "policy_sha256", *_VARYING, *names(Probe)),
     *(name for weights in WEIGHTS.values() for name in weights),
 }
-_DEFAULTS = asdict(TrainConfig()) | DEFAULTS
 _SELECTIONS = {
     "detector": "with DualAug",
     "basic": "basic only",
@@ -33,25 +27,13 @@ def shown(value: object) -> str:
     return f"{value:g}" if isinstance(value, float) else without_folders(value)
 
 
-def _in_use(settings: Settings) -> Iterator[str]:
-    yield "policy"
-    if settings.get("policy") == "randaugment":
-        yield from _OF_RANDAUGMENT
-    yield from ("cutout", "unlabelled")
-    if settings.get("selection") not in (None, "basic"):
-        yield from _OF_HEAVY_VIEWS
-    if settings.get("selection") == "detector":
-        yield from _OF_THE_DETECTOR
-
-
 def variant(settings: Settings) -> Iterator[str]:
     """The options that the method uses and that are not its defaults, apart from the weights of its loss."""
-    task = METHODS.get(settings["method"])
-    defaults = {**_DEFAULTS, **(task.defaults if task else {})}
-    if (selection := settings.get("selection")) not in (None, defaults["selection"]):
+    defaults, read = RunSpec.of(method_defaults(settings["method"])).options(), as_read(settings)
+    if (selection := read.get("selection")) not in (None, defaults["selection"]):
         yield _SELECTIONS.get(str(selection), str(selection))
-    for name in _in_use(settings):
-        if (value := settings.get(name)) not in (None, defaults[name]):
+    for name in _VARYING:
+        if (value := read.get(name)) not in (None, defaults[name]):
             digest = settings.get("policy_sha256") if name == "policy" else None
             yield f"{name}={shown(value)}" + (f" ({digest!s:.8})" if digest else "")
 

@@ -13,12 +13,16 @@ from fastaug.evaluation.results import Evaluation, read_evaluations
 from fastaug.reports import labels
 from fastaug.reports.text import grouped, without_folders
 from fastaug.runs.folder import Run
-from fastaug.training.options import EXECUTION
+from fastaug.training.options import Runtime, names
+from fastaug.training.registry import unread
 
 CURVES = ("accuracy", "loss", "images_per_s")
 _OWN_FIGURES = ("heavy_kept", "confident", "similarity")  # which only some methods log
-_NOT_CONDITIONS = {"seed", "classes", "channels", "held_out", *EXECUTION, *labels.OF_THE_METHOD}
-_SHARED_WITH_A_PROBE = {"format_version", "data", "model", "size", "limit", "labels", "samples"}
+_NOT_CONDITIONS = {
+    *("format_version", "commands", "seed", "classes", "channels", "held_out"),
+    *(*names(Runtime), *labels.OF_THE_METHOD),
+}
+_SHARED_WITH_A_PROBE = {"data", "data_digest", "model", "size", "limit", "labels", "samples"}
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,8 @@ class Entry:
     @property
     def conditions(self) -> dict[str, Any]:
         """What should be equal between runs for a gap to be due to the method."""
-        own = {name: value for name, value in self.settings.items() if name not in _NOT_CONDITIONS}
+        idle = _NOT_CONDITIONS | unread(self.settings).keys()
+        own = {name: value for name, value in self.settings.items() if name not in idle}
         earlier = self.pretraining.conditions if self.pretraining else {}
         return own | {f"pre-training {k}": v for k, v in earlier.items() if k not in _SHARED_WITH_A_PROBE}
 
@@ -73,7 +78,13 @@ class Entry:
     def recipe(self) -> Hashable:
         """Equal for runs of one method that differ at most in their seeds and the weights of their loss."""
         sources = [(self.pretraining or self).settings.get(name) for name in labels.SOURCES]
-        return repr([sorted(self.conditions.items()), sources, *labels.variant(self.settings)])
+        return repr(
+            [
+                sorted(each for each in self.conditions.items() if each[0] != "data_digest"),
+                sources,
+                *labels.variant(self.settings),
+            ]
+        )
 
     def setting(self, name: str) -> str:
         value = (self.settings | self.conditions).get(name)
@@ -97,8 +108,8 @@ def _curves(path: Path) -> dict[str, list[float]]:
     lines = path.read_bytes().splitlines() if path.exists() else []
     try:
         epochs = [json.loads(line) for line in lines if line.strip()]
-        names = [*CURVES, *(name for name in _OWN_FIGURES if any(name in epoch for epoch in epochs))]
-        return {name: [checks.number(name, epoch[name]) for epoch in epochs] for name in names}
+        logged = [*CURVES, *(name for name in _OWN_FIGURES if any(name in epoch for epoch in epochs))]
+        return {name: [checks.number(name, epoch[name]) for epoch in epochs] for name in logged}
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise _damaged(path, error) from None
 

@@ -2,82 +2,90 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from filelock import FileLock, Timeout
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor, nn
+from torch import nn
 
 from fastaug.common.files import replacing
-from fastaug.common.ranks import barrier, is_main
+from fastaug.common.ranks import from_first_rank, is_main
 from fastaug.models.builtin import create_model
 from fastaug.models.custom import import_model, is_import_path
+from fastaug.runs import tensor_files, upgrade
 
-FORMAT_VERSION = 1
-_LOCK = ".lock"
+T = TypeVar("T")
+FORMAT_VERSION = 2
 _NEEDED_SETTINGS = ("model", "classes", "channels", "data", "size", "eps")
 
 
-def _write(path: Path, content: bytes) -> None:
+def placeholder(value: object) -> str:
+    """What a run stores for an object that was given in Python, in place of a name."""
+    return f"<{type(value).__name__}>"
+
+
+def is_placeholder(name: str | None) -> bool:
+    return name is not None and name.startswith("<")
+
+
+def is_built_in(model: str) -> bool:
+    return not is_import_path(model) and not is_placeholder(model)
+
+
+def _write(path: Path, content: Callable[[], bytes]) -> None:
     if is_main():
         try:
             with replacing(path) as partial:
-                partial.write_bytes(content)
+                partial.write_bytes(content())
         except OSError as error:
             raise OSError(f"cannot write {path}, which is left as it was: {error.strerror}") from error
 
 
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:
-    _write(path, json.dumps(content, indent=2).encode() + b"\n")
+    _write(path, lambda: json.dumps(content, indent=2).encode() + b"\n")
 
 
-def _write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-    if is_main():
-        layout = torch.contiguous_format  # and copies, because the format refuses tied weights
-        dense = {
-            name: each.detach().to("cpu", copy=True, memory_format=layout) for name, each in tensors.items()
-        }
-        _write(path, save(dense, {name: json.dumps(value) for name, value in notes.items()}))
-
-
-def _read_into(tensors: Mapping[str, Tensor], path: Path) -> dict[str, Any]:
-    """Fill `tensors` in place, and return the notes that were written with them."""
-    try:
-        with safe_open(path, "pt") as file:
-            stored, notes = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
-    except SafetensorError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    for name in sorted(tensors.keys() | stored.keys()):
-        if name not in tensors or name not in stored or stored[name].shape != tensors[name].shape:
-            raise ValueError(f"{path} does not fit the model in config.json: they differ in {name}")
-    with torch.no_grad():
-        for name, tensor in tensors.items():
-            tensor.copy_(stored[name])
-    return dict(notes or {})
-
-
-def _difference(name: str, stored: Any, wanted: Any) -> str:
-    return "other classes" if name == "classes" else f"{name} {stored} (not {wanted})"
+def check_fit(stored: Mapping[str, Any], live: Mapping[str, Any], path: Path) -> None:
+    for name in sorted(stored.keys() | live.keys()):
+        shapes = {getattr(each.get(name), "shape", None) for each in (stored, live)}
+        if name not in stored or name not in live or len(shapes) > 1:
+            raise ValueError(f"{path} does not fit the model or the method: they differ in {name}")
 
 
 class Run:
-    """A run folder. Only the first rank writes, a file is replaced in one step, and reading runs no code."""
+    """A run folder. Only the first rank writes, a file is replaced in one step, and reading runs no code.
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self.folder = Path(folder).expanduser()
+    With `together`, all ranks make each reading call and the first one reads for them, so that the other
+    nodes need not see the folder.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], *, together: bool = False) -> None:
+        self.folder, self._together = Path(folder).expanduser(), together
         self.config = self.folder / "config.json"
+        self.options = self.folder / "config.toml"
         self.metrics = self.folder / "metrics.jsonl"
         self.checkpoint = self.folder / "checkpoint.safetensors"
         self.weights = self.folder / "model.safetensors"
         self.scores = self.folder / "scores.json"
         self.evaluation = self.folder / "eval.json"
 
+    def __fspath__(self) -> str:
+        return os.fspath(self.folder)
+
+    def __repr__(self) -> str:
+        return f"Run({os.fspath(self)!r})"
+
+    def _read(self, reader: Callable[[], T]) -> T:
+        return from_first_rank(reader) if self._together else reader()
+
     def settings(self) -> dict[str, Any]:
+        """All that config.json holds."""
+        return self._read(self._settings)
+
+    def _settings(self) -> dict[str, Any]:
         if not self.config.is_file():
             problem = "has no config.json" if self.folder.exists() else "does not exist"
             raise FileNotFoundError(f"{self.folder} is not a run folder: it {problem}")
@@ -87,64 +95,94 @@ class Run:
             raise ValueError(f"{self.config} is damaged: {error}") from None
         if not isinstance(settings, dict) or "format_version" not in settings:
             raise ValueError(f"{self.folder} is not a run folder: its config.json is not fastaug's")
-        if settings["format_version"] != FORMAT_VERSION:
+        if settings["format_version"] not in range(1, FORMAT_VERSION + 1):
             raise ValueError(f"{self.config} has format {settings['format_version']!r}; upgrade fastaug")
         if missing := [name for name in _NEEDED_SETTINGS if name not in settings]:
             raise ValueError(f"{self.config} is damaged: it lacks {', '.join(missing)}")
-        return settings
+        return {**upgrade.ADDED_SETTINGS, **settings}
 
-    def check_free_for(self, identity: Mapping[str, Any]) -> None:
-        """Raise unless the folder is new, has no results yet, or holds a run of this identity."""
-        advice = "choose another --out"
+    def is_resumable(self) -> bool:
+        """False for a folder that a new run may take. Raises for one that holds anything else."""
         if not self.config.exists():
-            if self._holds_other_files():
-                raise FileExistsError(f"{self.folder} is in use and is not a run folder; {advice}")
-            return
-        stored = self.settings()
-        if not self.checkpoint.exists():
-            if self.weights.exists():
-                raise FileExistsError(f"{self.folder} has a model but no checkpoint; {advice}")
-            return
-        if changes := [_difference(k, stored.get(k), v) for k, v in identity.items() if stored.get(k) != v]:
-            raise ValueError(f"{self.folder} holds a run with {', '.join(changes)}; {advice}")
-
-    def _holds_other_files(self) -> bool:
-        if not self.folder.is_dir():
-            return self.folder.exists()
-        return any(not path.name.startswith(".") for path in self.folder.iterdir())
+            is_free = not self.folder.exists() or (
+                self.folder.is_dir() and all(path.name.startswith(".") for path in self.folder.iterdir())
+            )
+            if not is_free:
+                raise FileExistsError(
+                    f"{self.folder} is in use and is not a run folder; choose another --out"
+                )
+            return False
+        self._settings()
+        if self.weights.exists() and not self.checkpoint.exists():
+            raise FileExistsError(f"{self.folder} has a model but no checkpoint; choose another --out")
+        return self.checkpoint.exists()
 
     @contextmanager
-    def writing(self, identity: Mapping[str, Any], execution: Mapping[str, Any]) -> Iterator[None]:
-        """Take the folder for a new or resumed run of `identity`."""
-        self.check_free_for(identity)
-        barrier()  # or a rank that is still looking would take the first one's new folder for a stranger's
-        if not is_main():
-            yield
-            return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise OSError(f"another process is training in {self.folder}") from None
-        with lock:
+    def locked(self, *, resuming: bool) -> Iterator[None]:
+        """Take the folder for training. All ranks call it."""
+
+        def take() -> None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(FileLock(self.folder / ".lock").acquire(blocking=False))
+            except Timeout:
+                raise OSError(f"another process is training in {self.folder}") from None
+            if self.is_resumable() != resuming:
+                raise OSError(f"another process has just changed {self.folder}")
             for left_by_a_crash in self.folder.glob(".*.partial"):
                 left_by_a_crash.unlink()
-            _write_json(self.config, {"format_version": FORMAT_VERSION, **identity, **execution})
+
+        with ExitStack() as stack:
+            from_first_rank(take)
             yield
 
-    def save_checkpoint(self, state: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-        _write_tensors(self.checkpoint, state, notes)
+    def save_settings(self, settings: Mapping[str, Any], as_toml: str) -> None:
+        _write_json(self.config, {"format_version": FORMAT_VERSION, **settings})
+        _write(self.options, lambda: as_toml.encode(errors="backslashreplace"))
 
-    def load_checkpoint(self, state: Mapping[str, Tensor]) -> dict[str, Any]:
-        """Restore `state` in place, and return the notes."""
-        return {name: json.loads(text) for name, text in _read_into(state, self.checkpoint).items()}
+    def save_checkpoint(self, state: Mapping[str, Any]) -> None:
+        tensors: dict[str, torch.Tensor] = {}
+        skeleton = tensor_files.taken_apart(state, tensors)
+        _write(self.checkpoint, lambda: tensor_files.encoded(tensors, {"state": skeleton}))
+
+    def load_checkpoint(self) -> dict[str, Any]:
+        return self._read(self._checkpoint)
+
+    def _checkpoint(self) -> dict[str, Any]:
+        tensors, notes = tensor_files.read(self.checkpoint)
+        if "state" in notes:
+            return tensor_files.put_together(notes["state"], tensors)
+        try:
+            state = upgrade.checkpoint_of_format_1(tensors, notes)
+            at_an_epochs_end, epochs = not state["tally"]["steps"], len(state["metrics"])
+        except (KeyError, TypeError) as error:
+            raise ValueError(f"{self.checkpoint} is damaged: {error!r}") from None
+        # With no checksum, the model that was saved with it is the only witness.
+        whole = all(tensor.isfinite().all() for name, tensor in tensors.items() if "running_" not in name)
+        if at_an_epochs_end and self.metrics.exists() and self.metrics.read_bytes().count(b"\n") == epochs:
+            kept, model = state["average"] or state["model"], self._weights()
+            whole &= kept.keys() == model.keys() and all(
+                map(torch.equal, map(kept.get, model), model.values())
+            )
+        if not whole:
+            raise ValueError(f"{self.checkpoint} is damaged, or {self.weights.name} is: they should agree")
+        return state
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        if not self.weights.is_file():
+            raise FileNotFoundError(f"{self.weights} does not exist: the run has not finished an epoch")
+        return tensor_files.read(self.weights)[0]
+
+    def load_weights(self, model: nn.Module) -> None:
+        check_fit(stored := self._read(self._weights), model.state_dict(), self.weights)
+        model.load_state_dict(stored)
 
     def save_results(self, model: nn.Module, metrics: list[dict[str, Any]]) -> None:
-        _write_tensors(self.weights, model.state_dict(), {})
-        _write(self.metrics, "".join(json.dumps(line) + "\n" for line in metrics).encode())
+        _write(self.weights, lambda: tensor_files.encoded(model.state_dict(), {}))
+        _write(self.metrics, lambda: "".join(json.dumps(line) + "\n" for line in metrics).encode())
 
     def save_scores(self, scores: Mapping[str, Any]) -> None:
-        _write(self.scores, json.dumps(scores).encode())
+        _write(self.scores, lambda: json.dumps(scores).encode())
 
     def discard_evaluation(self) -> None:
         """For when the weights are about to change."""
@@ -160,21 +198,21 @@ def load_model(run: str | os.PathLike[str], model: str | nn.Module | None = None
 
     A folder is never trusted to name code. For your own model, give its import path again, or an instance.
     """
-    folder = Run(run)
-    settings = folder.settings()
-    if not folder.weights.is_file():
-        raise FileNotFoundError(f"{folder.weights} does not exist: the run has not finished an epoch")
+    run = run if isinstance(run, Run) else Run(run)
+    settings = run.settings()
     if not isinstance(model, nn.Module):
-        if model is None and is_import_path(settings["model"]):
-            raise ValueError(
-                f"{folder.folder} needs the code at {settings['model']!r}; "
-                "if you trust that, name it as --model (model= in Python)"
+        if model is None and not is_built_in(name := settings["model"]):
+            whose = (
+                f"the code of its {name[1:-1]}; so"
+                if is_placeholder(name)
+                else f"the code at {name!r}; if you trust that,"
             )
+            raise ValueError(f"{run.folder} needs {whose} name it as --model (model= in Python)")
         name, classes = model or settings["model"], len(settings["classes"])
         with torch.random.fork_rng(devices=[]):
             if is_import_path(name):
                 model = import_model(name, classes)
             else:
                 model = create_model(name, classes, channels=settings["channels"])
-    _read_into(model.state_dict(), folder.weights)
+    run.load_weights(model)
     return model.eval()

@@ -1,24 +1,37 @@
 """From a run's settings to its model, its method and its step, whatever feeds them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from types import SimpleNamespace as Settings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fastaug.common.precision import default_precision
-from fastaug.common.ranks import rank_and_world_size, world_size
+from fastaug.common.precision import default_precision, without_tf32
+from fastaug.common.ranks import rank, world_size
+from fastaug.kernels.dispatch import default_backend
 from fastaug.kernels.draws import derive_seed
+from fastaug.methods.base import Batch, DataShape, Method
 from fastaug.models.builtin import create_model
-from fastaug.models.custom import choose_layout, import_model, is_import_path
-from fastaug.training.averaging import Average
-from fastaug.training.optimizer import SCHEDULES
-from fastaug.training.registry import METHODS
-from fastaug.training.step import TrainStep, prefixed
+from fastaug.models.custom import choose_layout, import_model
+from fastaug.runs.folder import is_built_in
+from fastaug.training.optimizer import SCHEDULES, Average, OptimizerFactory, sgd
+from fastaug.training.options import RunSpec
+from fastaug.training.registry import row_of
+from fastaug.training.step import TrainStep
 
 _STEPS_WORTH_COMPILING = 5000  # compiling takes a minute or more
-_STEP_SETTINGS = ("lr", "momentum", "nesterov", "weight_decay", "clip", "seed")
+
+
+@dataclass(frozen=True)
+class OwnParts:
+    """Objects that take the place of what the options name."""
+
+    model: nn.Module | None = None
+    method: Method | None = None
+    optimizer: OptimizerFactory | None = None
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
@@ -29,82 +42,103 @@ def seed_torch(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
-def training_on(device: torch.device) -> Iterator[None]:
-    gpus = [device.index] if device.type == "cuda" else []
-    with (
-        torch.cuda.device(gpus[0] if gpus else -1),
-        torch.random.fork_rng(gpus),
-        torch.backends.cudnn.flags(enabled=True, benchmark=True),
-    ):
+def cudnn_set(**choices: bool) -> Iterator[None]:
+    """Unlike `cudnn.flags`, this leaves alone what it does not name."""
+    with ExitStack() as restore:
+        for name, choice in choices.items():
+            restore.callback(setattr, torch.backends.cudnn, name, getattr(torch.backends.cudnn, name))
+            setattr(torch.backends.cudnn, name, choice)
         yield
 
 
-def _compiling_pays(device: torch.device, steps: int) -> bool:
-    """On a CPU it gains nothing, and below sm_80 its Triton kernels are unsupported."""
+@contextmanager
+def training_on(device: torch.device, precision: str = "auto") -> Iterator[None]:
+    """Torch's settings and generators are put back afterwards."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with ExitStack() as stack:
+        stack.enter_context(torch.cuda.device(gpus[0] if gpus else -1))
+        stack.enter_context(torch.random.fork_rng(gpus))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        if not (torch.backends.cudnn.deterministic or torch.are_deterministic_algorithms_enabled()):
+            stack.enter_context(cudnn_set(benchmark=True))  # its choice may differ from run to run
+        if precision == "fp32":
+            stack.enter_context(without_tf32())
+        yield
+
+
+def _compiling_may_pay(device: torch.device, steps: int) -> bool:
+    """On a CPU it gains nothing. It makes Triton kernels, so it needs a card and a C compiler for those."""
     modern_gpu = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
-    return modern_gpu and steps >= _STEPS_WORTH_COMPILING
+    return modern_gpu and steps >= _STEPS_WORTH_COMPILING and default_backend(device) == "triton"
 
 
 def _switch(setting: str, automatic: bool) -> bool:
     return automatic if setting == "auto" else setting == "on"
 
 
-def _ready_model(
-    settings: Settings, classes: int, image_shape: Sequence[int], own: nn.Module | None
-) -> nn.Module:
-    if own is None and not is_import_path(settings.model):
-        return create_model(settings.model, classes, channels=image_shape[0]).to(settings.device)
-    model = (import_model(settings.model, classes) if own is None else own).to(settings.device).train()
-    blank = torch.zeros(2, *image_shape, device=settings.device)
-    choose_layout(model, blank.contiguous(memory_format=torch.channels_last), classes)
+def _ready_model(spec: RunSpec, data: DataShape, own: nn.Module | None) -> nn.Module:
+    if own is None and is_built_in(spec.task.model):
+        return create_model(spec.task.model, data.classes, channels=data.image[0]).to(spec.device)
+    model = (import_model(spec.task.model, data.classes) if own is None else own).to(spec.device).train()
+    blank = torch.zeros(2, *data.image, device=spec.device)
+    choose_layout(model, blank.contiguous(memory_format=torch.channels_last), data.classes)
     return model
 
 
 class Learner:
-    """Trains the model that the settings name, or `own`, on batches of (C, H, W) images."""
+    """Trains the model that `spec` names by the method that it names, or else those of `own`."""
 
     def __init__(
-        self,
-        settings: Settings,
-        classes: int,
-        image_shape: Sequence[int],
-        steps_per_epoch: int,
-        own: nn.Module | None = None,
+        self, spec: RunSpec, data: DataShape, steps_per_epoch: int, own: OwnParts | None = None
     ) -> None:
-        self.settings, self.device = settings, settings.device
-        self.total_steps = settings.epochs * steps_per_epoch
-        self.method = METHODS[settings.method].build(settings, classes, (image_shape[1], image_shape[2]))
-        seed_torch(derive_seed(settings.seed, "weights"), self.device)
-        model = _ready_model(settings, classes, image_shape, own)
-        self.precision = (
-            default_precision(self.device) if settings.precision == "auto" else settings.precision
+        own, runtime, update = own or OwnParts(), spec.runtime, spec.optimizer
+        self.spec, self.device, self.total_steps = spec, spec.device, update.epochs * steps_per_epoch
+        self.method = own.method or row_of(spec.task.method).build(
+            spec, data.classes, (data.image[1], data.image[2])
         )
-        # A graph would freeze what another model decides in Python, and DALI takes its plans from the host.
-        built_in = own is None and not is_import_path(settings.model)
-        graphs = _switch(settings.graphs, built_in and settings.backend != "dali")
-        self.compile = _switch(settings.compile, built_in and _compiling_pays(self.device, self.total_steps))
+        seed_torch(derive_seed(spec.task.seed, "weights"), self.device)
+        model = _ready_model(spec, data, own.model)
         self.network = self.method.network(model).to(self.device)  # the one that is trained
+        self.method.setup(data)
+        self.precision = default_precision(self.device) if runtime.precision == "auto" else runtime.precision
+        # A graph would freeze what a user's code decides in Python, and DALI takes its plans from the host.
+        built_in = own.model is None and own.method is None and is_built_in(spec.task.model)
         self.step = TrainStep(
             self.network,
             self.method,
+            own.optimizer
+            or partial(
+                sgd,
+                lr=update.lr,
+                momentum=update.momentum,
+                nesterov=update.nesterov,
+                weight_decay=update.weight_decay,
+            ),
             precision=self.precision,
-            graphs=graphs,
-            compile=self.compile,
+            clip=update.clip,
+            seed=spec.task.seed,
+            graphs=_switch(runtime.graphs, built_in and runtime.backend != "dali"),
+            compile=_switch(runtime.compile, built_in and _compiling_may_pay(self.device, self.total_steps)),
             data_parallel=world_size() > 1,
-            **{name: getattr(settings, name) for name in _STEP_SETTINGS},
+            unused_weights=not built_in,
         )
         self.average = Average(model, self.method.average_decay) if self.method.average_decay else None
         self.model = self.average.model if self.average else model  # the one that is measured and kept
 
-    def take_step(self, images: Tensor, labels: Tensor, ids: Tensor, number: int) -> Tensor:
+    def take_step(self, batch: Batch, number: int) -> Tensor:
         """The step that follows `number` others. Returns its loss without waiting for it."""
-        settings = self.settings
-        seed_torch(derive_seed(settings.seed, rank_and_world_size()[0], number), self.device)
+        seed_torch(derive_seed(self.spec.task.seed, rank(), number), self.device)
         self.method.progress = done = number / self.total_steps
-        loss = self.step(images, labels, ids, settings.lr * SCHEDULES[settings.schedule](done))
+        loss = self.step(batch, SCHEDULES[self.spec.optimizer.schedule](done))
         if self.average:
             self.average.update(number)
         return loss
 
-    def state(self) -> dict[str, Tensor]:
-        return self.step.state() | (prefixed("average", self.model.state_dict()) if self.average else {})
+    def state(self) -> dict[str, Any]:
+        return self.step.state() | {"average": self.model.state_dict() if self.average else {}}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.step.load(state)
+        if self.average:
+            self.model.load_state_dict(state["average"])

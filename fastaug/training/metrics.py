@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from fastaug.common.ranks import summed, world_size
 
-Batch = TypeVar("Batch")
+Item = TypeVar("Item")
 _SECONDS_BETWEEN_READINGS = 0.5  # a reading makes the host wait, and so also bounds how far it runs ahead
 
 
@@ -49,16 +50,16 @@ class Meter:
         self._stream = torch.cuda.current_stream(device) if device.type == "cuda" else None
         self._read_at = time.perf_counter()
         self._interval = 1
-        self._names: list[str] = []
+        self._names: list[str] = []  # of the values that are unread
         self._unread: list[Tensor] = []
         self._waits: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
 
-    def timing(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+    def timing(self, batches: Iterable[Item]) -> Iterator[Item]:
         iterator = iter(batches)
         while (batch := self._next(iterator)) is not None:
             yield batch
 
-    def _next(self, iterator: Iterator[Batch]) -> Batch | None:
+    def _next(self, iterator: Iterator[Item]) -> Item | None:
         if self._stream is None:
             asked_at = time.perf_counter()
             batch = next(iterator, None)
@@ -72,7 +73,7 @@ class Meter:
     def add(self, figures: Mapping[str, Tensor]) -> bool:
         """Count a step. Returns whether a reading is due."""
         self._tally.steps += 1
-        self._names = list(figures)
+        self._names += figures
         self._unread.append(torch.stack(list(figures.values())))
         return len(self._unread) >= self._interval
 
@@ -86,8 +87,15 @@ class Meter:
         self._tally.seconds += self._read_at - started
         if self._unread:
             # One by one, so that the sum does not depend on when it was read.
-            for values in torch.stack(self._unread).tolist():
-                for name, value in zip(self._names, values, strict=True):
-                    self._tally.sums[name] = self._tally.sums.get(name, 0.0) + value
+            for name, value in zip(self._names, torch.cat(self._unread).tolist(), strict=True):
+                self._tally.sums[name] = self._tally.sums.get(name, 0.0) + value
             self._interval = int(_SECONDS_BETWEEN_READINGS * len(self._unread) / (self._read_at - started))
-            self._unread.clear()
+            self._names, self._unread = [], []
+
+
+def log_to_tensorboard(folder: Path, line: Mapping[str, float]) -> None:
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(str(folder)) as writer:
+        for name in line.keys() - {"epoch"}:
+            writer.add_scalar(name, line[name], int(line["epoch"]))

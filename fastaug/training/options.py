@@ -1,113 +1,266 @@
-"""The options of a training run, which are also those of `fastaug train`."""
+"""Every option of a training run, in groups. A field is a flag of `fastaug train`, and a key of its files.
 
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Literal
+A new option also needs the value that earlier runs behaved as, in `runs/upgrade.py`.
+"""
 
-# These say where and how a run is computed, so they may change when it resumes.
-EXECUTION = ("out", "device", "pipeline", "backend", "precision", "graphs", "compile", "tensorboard")
-Switch = Literal["auto", "on", "off"]
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import Field, dataclass, field, fields
+from functools import partial
+from typing import Any, TypeVar, get_type_hints
+
+import torch
+
+from fastaug.common import checks
+from fastaug.common.precision import PRECISIONS
+from fastaug.common.ranks import resolve_device
+from fastaug.kernels.dispatch import check_backend
+from fastaug.methods.dualaug import SELECTIONS
+from fastaug.pipelines.engines.select import PIPELINES
+from fastaug.training.optimizer import SCHEDULES
+
+T = TypeVar("T")
+Options = Mapping[str, Any]  # by the names of the fields below, without their groups
+Check = Callable[[str, Any], Any]  # of an option's name and value; returns the value in its one spelling
+
+
+def option(default: T, check: Check, meaning: str) -> T:
+    return field(default=default, metadata={"check": check, "help": meaning})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a name or a path, not {value!r}")
+    return os.fspath(value)
+
+
+def _yes_or_no(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
+def _one_of(choices: Collection[str]) -> Check:
+    return partial(checks.choice, options=choices)
+
+
+def _share_of(whole: str) -> Check:
+    return lambda name, value: checks.number(f"{name}, a share of the {whole},", value, 0, 1)
+
+
+def _device(name: str, value: Any) -> str:
+    return f"cuda:{value}" if isinstance(value, int) else str(value)
+
+
+_count, _weight, _switch = checks.integer, partial(checks.number, low=0), _one_of(("auto", "on", "off"))
 
 
 @dataclass(frozen=True)
-class TrainConfig:
-    """Train a classifier. What is not given comes from the recipe, by default that of the method's paper."""
+class Task:
+    """What is trained, and by which method."""
 
-    recipe: str | None = None
-    """Named settings, such as cifar100, dualaug-cifar10, fixmatch-250 or simsiam-cifar10."""
-    data: str | None = None
-    """A path, cifar10, cifar100 or tiny-imagenet. Without it or a recipe, a small synthetic data set."""
-    method: str | None = None
-    """augrmixat (the default), standard, mixup, cutmix, resizemix, fmix, rmix, augmix, pgdat, trades, iat,
-    dualaug, fixmatch, simsiam or linear."""
-    model: str | None = None
-    """wrn-D-K, preact-resnet18, resnet18, resnet18-cifar, resnet50, or your own as package.module:function,
-    which is called with num_classes=. For AugRmixAT wrn-34-10; on synthetic data wrn-10-1."""
-    epochs: int | None = None
-    """For AugRmixAT 200; on synthetic data 6."""
-    batch_size: int | None = None
-    """Images in each step of each rank; usually 128. What is left over at the end of an epoch is skipped."""
-    lr: float | None = None
-    """SGD's highest learning rate; usually 0.1."""
-    schedule: str | None = None
-    """How that falls: cosine (usually), fixmatch, imagenet or probe."""
-    momentum: float = 0.9
-    """SGD's momentum."""
-    nesterov: bool | None = None
-    """Whether that is Nesterov's."""
-    weight_decay: float | None = None
-    """Usually 5e-4."""
-    clip: float | None = None
-    """The largest norm of the gradient, or 0 for no limit."""
-    lambda1: float = 1.0
-    """AugRmixAT's weight of the JS loss on the AugMix view."""
-    lambda2: float = 1.0
-    """AugRmixAT's weight of the JS loss on the adversarial view."""
-    beta: float = 6.0
-    """TRADES's weight of the KL loss, which its paper calls 1/lambda."""
-    alpha: float = 1.0
-    """Mixers draw their share from Beta(alpha, alpha)."""
-    eps: float = 0.031
-    """Radius of the attack, for pixels in [0, 1]."""
-    step_size: float = 0.007
-    """Size of each step of the training attack."""
-    steps: int = 10
-    """Number of steps of the training attack."""
-    policy: str | None = None
-    """The basic augmentation: autoaugment, autoaugment-imagenet, autoaugment-svhn, randaugment,
-    trivialaugment, augmix, fixmatch, simsiam, none, or a JSON file."""
-    num_ops: int = 2
-    """RandAugment's number of ops."""
-    magnitude: int = 9
-    """RandAugment's magnitude, up to 30."""
-    cutout: float | None = None
-    """The side of the cutout, as a share of the image's; usually 0.5."""
-    selection: str | None = None
-    """Which view is trained on: detector, which is DualAug; basic, heavy or random. For augrmixat, fixmatch
-    and simsiam the default is basic."""
-    heavy: str = "ops"
-    """What makes a view heavy: more ops, or RandAugment's larger magnitude or more types."""
-    extra_ops: int = 10
-    """A heavy view gets from 1 to this many more ops."""
-    sigmas: float = 1.0
-    """DualAug's lambda: how many standard deviations below the basic views' mean a score may lie."""
-    temperature: float | None = None
-    """Of the softmax that scores a view; 1000, and for simsiam 1."""
-    warm_up: float = 0.2
-    """The share of the training that sees only basic views."""
-    scorer: str | None = None
-    """A run whose model scores the views, in place of the one in training."""
-    labels: int | None = None
-    """Use the labels of only this many training images, balanced by class."""
-    unlabelled: str | None = None
-    """FixMatch's unlabelled images. By default all the training images."""
-    probe_epochs: int | None = None
-    """Of the linear probe that follows SimSiam."""
-    probe_lr: float | None = None
-    """That probe's learning rate; 30."""
-    backbone: str | None = None
-    """The run whose features the linear method probes. Without one they are random."""
-    size: int | None = None
-    """Train at this side length. Needed if the images differ in size."""
-    flip: bool = True
-    """Mirror half of the images. Switch it off for digits and text."""
-    limit: int | None = None
-    """Use a class-balanced subset of this many images from each split."""
-    seed: int = 0
-    """Fixes the first weights, the order and every draw."""
-    out: Path | None = None
-    """The run folder. By default one under runs/, named after these settings."""
-    device: str | None = None
-    """Such as cpu or cuda:1. By default a GPU if there is one."""
-    pipeline: str = "auto"
-    """auto, resident, stream, dali or ffcv."""
-    backend: str = "auto"
-    """What runs the augmentation: auto, triton, numba, kornia or dali."""
-    precision: str = "auto"
-    """auto, bf16, fp16 or fp32."""
-    graphs: Switch = "auto"
-    """On a GPU, replay the attack and the update as CUDA graphs. auto does so for the built-in models."""
-    compile: Switch = "auto"
-    """Use torch.compile. auto does so for long runs of the built-in models on sm_80 and newer."""
-    tensorboard: bool = False
-    """Also log each epoch to the run's tensorboard folder."""
+    method: str = option(
+        "augrmixat",
+        _text,
+        "augrmixat, standard, mixup, cutmix, resizemix, fmix, rmix, augmix, pgdat, trades, iat, dualaug, "
+        "fixmatch, simsiam or linear.",
+    )
+    model: str = option(
+        "wrn-34-10",
+        _text,
+        "wrn-D-K, preact-resnet18, resnet18, resnet18-cifar, resnet50, or your own as "
+        "package.module:function, which is called with num_classes=.",
+    )
+    seed: int = option(0, partial(checks.integer, low=-(2**63)), "Fixes the first weights and every draw.")
+
+
+@dataclass(frozen=True)
+class Data:
+    """The images, and how they are read."""
+
+    data: str | None = option(
+        None, _text, "A path, cifar10, cifar100 or tiny-imagenet. Without it, a small synthetic data set."
+    )
+    size: int | None = option(None, _count, "Train at this side length. Needed if the images differ in size.")
+    flip: bool = option(True, _yes_or_no, "Mirror half of the images. Switch it off for digits and text.")
+    limit: int | None = option(None, _count, "Use a class-balanced subset of this many images of each split.")
+    labels: int | None = option(None, _count, "Use the labels of only this many images, balanced by class.")
+    unlabelled: str | None = option(None, _text, "FixMatch's unlabelled images, if not the training images.")
+    pixel_range: tuple[float, float] | None = option(
+        None,
+        partial(checks.interval, low=-float("inf")),
+        "The stored values that mean black and white, for images that do not say.",
+    )
+    skip_unreadable: bool = option(False, _yes_or_no, "Skip and count damaged files, instead of stopping.")
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The length of the training, and its updates."""
+
+    epochs: int = option(200, _count, "Passes over the training images.")
+    batch_size: int = option(
+        128, _count, "Images in each step of each rank. An epoch's remainder is skipped."
+    )
+    lr: float = option(0.1, checks.positive, "The highest learning rate.")
+    schedule: str = option("cosine", _one_of(SCHEDULES), f"How that falls: {', '.join(SCHEDULES)}.")
+    momentum: float = option(
+        0.9, lambda name, value: checks.number(name, checks.positive(name, value), 0, 1), "SGD's momentum."
+    )
+    nesterov: bool = option(False, _yes_or_no, "Whether that is Nesterov's.")
+    weight_decay: float = option(5e-4, _weight, "The pull of the weights towards zero.")
+    clip: float = option(0.0, _weight, "The largest norm of the gradient, or 0 for no limit.")
+
+
+@dataclass(frozen=True)
+class Attack:
+    """The attack of augrmixat, pgdat, trades and iat. Distances are for pixels in [0, 1], such as 8/255."""
+
+    eps: float = option(0.031, checks.pixel_distance, "The radius, which evaluation uses for every method.")
+    steps: int = option(10, _count, "The number of steps.")
+    step_size: float | None = option(
+        None, checks.pixel_distance, "The size of a step. It follows from --eps and --steps if left out."
+    )
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The weights of a loss's terms, and the mixing of images."""
+
+    lambda1: float = option(1.0, _weight, "AugRmixAT's weight of the JS loss on the AugMix view.")
+    lambda2: float = option(1.0, _weight, "AugRmixAT's weight of the JS loss on the adversarial view.")
+    beta: float = option(6.0, _weight, "TRADES's weight of the KL loss, which its paper calls 1/lambda.")
+    alpha: float = option(1.0, checks.positive, "Mixers draw their share from Beta(alpha, alpha).")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The basic augmentation of augrmixat, dualaug, fixmatch and simsiam."""
+
+    policy: str = option(
+        "augmix",
+        _text,
+        "autoaugment, autoaugment-imagenet, autoaugment-svhn, randaugment, trivialaugment, augmix, fixmatch, "
+        "simsiam, none, or a JSON file.",
+    )
+    num_ops: int = option(2, partial(checks.integer, low=0), "RandAugment's number of ops.")
+    magnitude: int = option(9, partial(checks.integer, low=0), "RandAugment's magnitude, up to 30.")
+    cutout: float = option(0.5, _share_of("side"), "The side of dualaug's and fixmatch's cutout, as a share.")
+
+
+@dataclass(frozen=True)
+class DualAug:
+    """Heavy views, for the methods that have a policy."""
+
+    selection: str = option(
+        "basic",
+        _one_of(SELECTIONS),
+        "The view to train on: detector, which is DualAug; basic, heavy or random.",
+    )
+    heavy: str = option(
+        "ops",
+        _one_of(("ops", "magnitude", "types")),
+        "What makes a view heavy: more ops, or RandAugment's larger magnitude or more types.",
+    )
+    extra_ops: int = option(10, _count, "A heavy view gets from 1 to this many more ops.")
+    warm_up: float = option(0.2, _share_of("training"), "The share of the training that has no heavy views.")
+    sigmas: float = option(1.0, checks.number, "How many deviations below the basic mean a score may lie.")
+    temperature: float = option(1000.0, checks.positive, "Of the softmax that scores a view.")
+    scorer: str | None = option(
+        None, _text, "A run whose model scores the views, and not the one in training."
+    )
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The linear probe that follows simsiam, and the linear method."""
+
+    probe_epochs: int = option(100, _count, "The epochs of the probe that follows SimSiam.")
+    probe_lr: float = option(30.0, checks.positive, "That probe's learning rate.")
+    backbone: str | None = option(
+        None, _text, "The run whose features linear probes. Random ones without it."
+    )
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how a run is computed. These may change when it resumes."""
+
+    out: str | None = option(None, _text, "The run folder. Without it, one under runs/.")
+    device: str | None = option(None, _device, "Such as cpu or cuda:1. Without it, a GPU if there is one.")
+    pipeline: str = option("auto", _one_of(PIPELINES), "auto, resident, stream, dali or ffcv.")
+    backend: str = option(
+        "auto",
+        lambda name, value: check_backend(value) or "auto",
+        "What runs the augmentation: auto, triton, numba, kornia or dali.",
+    )
+    precision: str = option("auto", _one_of(("auto", *PRECISIONS)), "auto, bf16, fp16 or fp32.")
+    graphs: str = option(
+        "auto",
+        _switch,
+        "on or off: replay steps as CUDA graphs. auto does so for built-in models and methods.",
+    )
+    compile: str = option(
+        "auto", _switch, "on or off: torch.compile. auto times it in long runs of those, on sm_80 and newer."
+    )
+    tensorboard: bool = option(False, _yes_or_no, "Also log each epoch to the run's tensorboard folder.")
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A value for every option."""
+
+    task: Task
+    data: Data
+    optimizer: Optimizer
+    attack: Attack
+    loss: Loss
+    policy: Policy
+    dualaug: DualAug
+    probe: Probe
+    runtime: Runtime
+
+    @classmethod
+    def of(cls, options: Options) -> "RunSpec":
+        """What is absent or None takes its default, and keys that are no options are passed over."""
+        return cls(
+            **{
+                title: group(
+                    **{name: options[name] for name in names(group) if options.get(name) is not None}
+                )
+                for title, group in GROUPS.items()
+            }
+        )
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for group in vars(self).values() for name, value in vars(group).items()}
+
+    def changed(self, **options: Any) -> "RunSpec":
+        return RunSpec.of(self.options() | options)
+
+    @property
+    def device(self) -> torch.device:
+        return resolve_device(self.runtime.device)
+
+
+def names(*groups: Any) -> tuple[str, ...]:
+    return tuple(each.name for group in groups for each in fields(group))
+
+
+GROUPS: dict[str, Any] = get_type_hints(RunSpec)
+FIELDS: dict[str, Field] = {each.name: each for group in GROUPS.values() for each in fields(group)}
+
+
+def checked(options: Options) -> dict[str, Any]:
+    """The options that are not None, each in its one spelling."""
+    if unknown := [name for name in options if name not in FIELDS]:
+        raise TypeError(f"there is no option {unknown[0]!r}; fastaug train --help lists them")
+    return {
+        name: FIELDS[name].metadata["check"](name, value)
+        for name, value in options.items()
+        if value is not None
+    }

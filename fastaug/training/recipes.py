@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
-Options = Mapping[str, Any]
+from fastaug.training.options import Options
+
 Rows = Mapping[str, Options]  # a run's name, and the options that set it apart
 
 

@@ -1,128 +1,150 @@
-"""The methods by name: how each is built from a run's settings, and how it is fed."""
+"""The methods by name: how each is built and fed, and which options it reads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import SimpleNamespace as Settings
+from pathlib import Path
 from typing import Any
 
 import fastaug as fa
 from fastaug.augment.mixers import Mixer
 from fastaug.common.ranks import world_size
 from fastaug.kernels.plan import Size
-from fastaug.methods.augrmixat import AugRmixAT, Method
-from fastaug.methods.baselines import IAT, PGDAT, TRADES, AugMixJSD, Mixed, Standard
+from fastaug.methods.base import Method
+from fastaug.methods.baselines import Mixed, Standard
+from fastaug.methods.dualaug import DualAugTraining
 from fastaug.methods.fixmatch import FixMatch
 from fastaug.methods.simsiam import LinearProbe, SimSiam
 from fastaug.pipelines.presets import is_photographic
 from fastaug.pipelines.sources.base import Source
-from fastaug.training import batches
-from fastaug.training.augmentations import cutout, dualaug
+from fastaug.training import batches, options
+from fastaug.training.options import Options, RunSpec, names
+from fastaug.training.policies import cutout, dualaug
 
-Builder = Callable[[Settings, int, Size], Method]  # of the settings, the number of classes and the image size
-# Each is an error for a method that would ignore it.
-PARTICULAR = (
-    "policy",
-    "selection",
-    "scorer",
-    "cutout",
-    "labels",
-    "unlabelled",
-    "backbone",
-    "probe_epochs",
-    "probe_lr",
-)
-_DUAL = ("policy", "selection", "scorer")
+_ATTACK = ("steps", "step_size")
+_POLICY = ("policy", "num_ops", "magnitude", *names(options.DualAug))
 _PROBE_BATCH = 256
 
 
 @dataclass(frozen=True)
-class Task:
-    build: Builder
-    feed: Callable[[Settings, Source], batches.Feed] = batches.cropped
+class MethodRow:
+    build: Callable[[RunSpec, int, Size], Method]  # also of the number of classes and the image size
+    reads: tuple[str, ...] = ()  # beyond the options that every method reads
+    feed: Callable[[RunSpec, Source], batches.Feed] = batches.cropped
     recipe: str = "cifar10"  # gives the defaults, except for the data
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # where that is silent
-    takes: tuple[str, ...] = ("labels",)  # among PARTICULAR
-    sequel: Callable[[Settings], Mapping[str, Any]] | None = None  # the options of the run that follows
+    defaults: Options = field(default_factory=dict)  # where that is silent
+    sequel: Callable[[RunSpec, Path], Options] | None = None  # of the run that follows the one in this folder
 
 
-def _attack(settings: Settings) -> dict[str, Any]:
-    return {"eps": settings.eps, "step_size": settings.step_size, "steps": settings.steps}
+def _attack(spec: RunSpec) -> dict[str, Any]:
+    return vars(spec.attack)
 
 
-def _mixed(mixer: Callable[..., Mixer]) -> Task:
-    return Task(lambda s, classes, sides: Mixed(mixer(classes, s.alpha, backend=s.backend)))
-
-
-def _augrmixat(s: Settings, classes: int, sides: Size) -> Method:
-    dual = None if (s.policy, s.selection) == ("augmix", "basic") else dualaug(s)
-    return AugRmixAT(
-        classes, s.lambda1, s.lambda2, dualaug=dual, alpha=s.alpha, backend=s.backend, **_attack(s)
+def _mixed(mixer: Callable[..., Mixer]) -> MethodRow:
+    return MethodRow(
+        lambda spec, classes, _: Mixed(mixer(classes, spec.loss.alpha, backend=spec.runtime.backend)),
+        ("alpha",),
     )
 
 
-def _dualaug(s: Settings, classes: int, sides: Size) -> Method:
-    then = [fa.ColorJitter(0.4, 0.4, 0.4)] if is_photographic(s.size) else batches.crop_and_flip(s, sides)
-    return Standard(dualaug(s, then=then, finish=cutout(s, sides)))
+def _augrmixat(spec: RunSpec, classes: int, sides: Size) -> Method:
+    dual = None if (spec.policy.policy, spec.dualaug.selection) == ("augmix", "basic") else dualaug(spec)
+    loss, backend = spec.loss, spec.runtime.backend
+    return fa.AugRmixAT(
+        classes, loss.lambda1, loss.lambda2, dualaug=dual, alpha=loss.alpha, backend=backend, **_attack(spec)
+    )
 
 
-def _simsiam(s: Settings, classes: int, sides: Size) -> Method:
-    large = is_photographic(s.size)
+def _iat(spec: RunSpec, classes: int, sides: Size) -> Method:
+    return fa.IAT(classes, spec.loss.alpha, backend=spec.runtime.backend, **_attack(spec))
+
+
+def _dualaug(spec: RunSpec, classes: int, sides: Size) -> Method:
+    large = is_photographic(spec.data.size)
+    then = [fa.ColorJitter(0.4, 0.4, 0.4)] if large else batches.crop_and_flip(spec, sides)
+    return DualAugTraining(dualaug(spec, then=then, finish=cutout(spec, sides)))
+
+
+def _simsiam(spec: RunSpec, classes: int, sides: Size) -> Method:
+    large = is_photographic(spec.data.size)
     blur = [fa.RandomApply([fa.GaussianBlur(13, (0.1, 2.0))], p=0.5)] if large else []
-    return SimSiam(dualaug(s, finish=[fa.RandomGrayscale(0.2), *blur]), large=large)
+    return SimSiam(dualaug(spec, finish=[fa.RandomGrayscale(0.2), *blur]), large=large)
 
 
-def _linear_probe(s: Settings) -> Mapping[str, Any]:
-    shared = {name: getattr(s, name) for name in ("data", "limit", "labels", "flip", "seed")}
-    return shared | {
+def _linear_probe(spec: RunSpec, folder: Path) -> Options:
+    return {
+        **vars(spec.data),
+        **vars(spec.runtime),
+        "seed": spec.task.seed,
+        "eps": spec.attack.eps,
         "method": "linear",
-        "backbone": s.out,
-        "out": s.out / "linear-probe",
-        "epochs": s.probe_epochs,
-        "lr": s.probe_lr,
+        "backbone": folder,
+        "out": folder / "linear-probe",
+        "epochs": spec.probe.probe_epochs,
+        "lr": spec.probe.probe_lr,
         "batch_size": max(_PROBE_BATCH // world_size(), 1),
     }
 
 
 METHODS = {
-    "augrmixat": Task(
-        _augrmixat, defaults={"policy": "augmix", "selection": "basic"}, takes=(*_DUAL, "labels")
-    ),
-    "standard": Task(lambda s, classes, sides: Standard()),
+    "augrmixat": MethodRow(_augrmixat, ("lambda1", "lambda2", "alpha", *_ATTACK, *_POLICY)),
+    "standard": MethodRow(lambda *_: Standard()),
     "mixup": _mixed(fa.Mixup),
     "cutmix": _mixed(fa.CutMix),
-    "resizemix": Task(lambda s, classes, sides: Mixed(fa.ResizeMix(classes, backend=s.backend))),
+    "resizemix": MethodRow(
+        lambda spec, classes, _: Mixed(fa.ResizeMix(classes, backend=spec.runtime.backend))
+    ),
     "fmix": _mixed(fa.FMix),
     "rmix": _mixed(fa.RMix),
-    "augmix": Task(lambda s, classes, sides: AugMixJSD(backend=s.backend)),
-    "pgdat": Task(lambda s, classes, sides: PGDAT(**_attack(s))),
-    "trades": Task(lambda s, classes, sides: TRADES(s.beta, **_attack(s))),
-    "iat": Task(lambda s, classes, sides: IAT(classes, s.alpha, backend=s.backend, **_attack(s))),
-    "dualaug": Task(
+    "augmix": MethodRow(lambda spec, *_: fa.AugMixJSD(backend=spec.runtime.backend)),
+    "pgdat": MethodRow(lambda spec, *_: fa.PGDAT(**_attack(spec)), _ATTACK),
+    "trades": MethodRow(lambda spec, *_: fa.TRADES(spec.loss.beta, **_attack(spec)), ("beta", *_ATTACK)),
+    "iat": MethodRow(_iat, ("alpha", *_ATTACK)),
+    "dualaug": MethodRow(
         _dualaug,
+        (*_POLICY, "cutout"),
         batches.uncropped,
         "dualaug-cifar10",
-        {"policy": "autoaugment", "selection": "detector", "cutout": 0.5},
-        takes=(*_DUAL, "cutout", "labels"),
+        {"policy": "autoaugment", "selection": "detector"},
     ),
-    "fixmatch": Task(
-        lambda s, classes, sides: FixMatch(dualaug(s, finish=cutout(s, sides))),
+    "fixmatch": MethodRow(
+        lambda spec, classes, sides: FixMatch(dualaug(spec, finish=cutout(spec, sides))),
+        (*_POLICY, "cutout", "unlabelled"),
         batches.semi_supervised,
         "fixmatch-4000",
-        {"policy": "fixmatch", "selection": "basic", "cutout": 0.5},
-        takes=(*_DUAL, "cutout", "labels", "unlabelled"),
+        {"policy": "fixmatch"},
     ),
-    "simsiam": Task(
+    "simsiam": MethodRow(
         _simsiam,
+        (*_POLICY, "probe_epochs", "probe_lr"),
         batches.two_crops,
         "simsiam-cifar10",
-        {"policy": "simsiam", "selection": "basic", "temperature": 1.0, "probe_lr": 30.0},
-        takes=(*_DUAL, "labels", "probe_epochs", "probe_lr"),
-        sequel=_linear_probe,
+        {"policy": "simsiam", "temperature": 1.0},
+        _linear_probe,
     ),
-    "linear": Task(
-        lambda s, classes, sides: LinearProbe(s.backbone),
-        batches.for_probe,
-        "linear",
-        takes=("backbone", "labels"),
+    "linear": MethodRow(
+        lambda spec, *_: LinearProbe(spec.probe.backbone), ("backbone",), batches.for_probe, "linear"
     ),
 }
+
+
+def row_of(method: str) -> MethodRow:
+    """A user's own method is fed, and has the defaults, of the standard one."""
+    return METHODS.get(method, METHODS["standard"])
+
+
+def unread(settings: Options) -> dict[str, str]:
+    """The options that a run with these settings does not read, and why not."""
+    method, selection = settings["method"], settings.get("selection")
+    particular = {name for row in METHODS.values() for name in row.reads} - set(row_of(method).reads)
+    needs: dict[str, str] = {}
+    if settings.get("policy") != "randaugment":
+        needs |= dict.fromkeys(("num_ops", "magnitude"), "--policy randaugment")
+    if settings.get("heavy") != "ops":
+        needs["extra_ops"] = "--heavy ops"
+    if selection != "detector":
+        needs |= dict.fromkeys(("sigmas", "temperature", "scorer"), "--selection detector")
+    if selection == "basic":
+        needs |= dict.fromkeys(("heavy", "extra_ops", "warm_up"), "a --selection other than basic")
+    return {name: f"{options.flag(name)} needs {needed}" for name, needed in needs.items()} | {
+        name: f"the {method} method has no use for {options.flag(name)}" for name in particular
+    }

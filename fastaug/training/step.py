@@ -1,111 +1,186 @@
-"""One optimiser step of any method: AMP, fused SGD, and CUDA graphs."""
+"""One update of any model, by any method and optimiser: AMP, CUDA graphs and several ranks."""
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import cast
+import weakref
+from collections.abc import Callable, Hashable, Mapping
+from functools import cached_property, partial
+from typing import Any, cast
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from fastaug.common.allocator import keep_freed_pages
 from fastaug.common.precision import autocast
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.methods.augrmixat import Method
-from fastaug.models.parallel import share_statistics
-from fastaug.training.cuda_graphs import Graphed, Tensors
+from fastaug.methods.base import Batch, Method, Prepared
+from fastaug.models.parallel import share_from_first_rank
+from fastaug.training.cuda_graphs import Graphed
+from fastaug.training.optimizer import OptimizerFactory, Scheduled, sgd
+
+Recorded = dict[str, Tensor]
+
+
+class _Objective(nn.Module):
+    """A method's loss as one forward pass, however often it calls the model. DDP allows no more."""
+
+    def __init__(self, network: nn.Module, method: Method, own_weights: list[Tensor]) -> None:
+        super().__init__()
+        self.network, self.own_weights, self._loss = network, nn.ParameterList(own_weights), method.loss
+
+    def forward(self, prepared: Prepared) -> Tensor:
+        return self._loss(self.network, prepared)
 
 
 class TrainStep:
     """Calling it trains `model` on one batch, and returns the loss without waiting for it.
 
-    On a GPU it replays two graphs: the method's views, its attack included, and then the update. With
-    `data_parallel` the update is not captured, so that DistributedDataParallel overlaps its all-reduce.
-    `lr` serves the weights that do not follow the schedule.
+    With `graphs` it replays two: the method's views, its attack included, and then the update. The update is
+    not captured if the optimiser does not allow that, or with `data_parallel`, so that
+    DistributedDataParallel overlaps its all-reduce. `unused_weights` lets that cope with weights that get no
+    gradient, at a small cost.
     """
 
     def __init__(
         self,
         model: nn.Module,
         method: Method,
+        optimizer: OptimizerFactory = sgd,
         *,
         precision: str,
-        lr: float = 0.1,
-        momentum: float = 0.9,
-        nesterov: bool = False,
-        weight_decay: float = 5e-4,
         clip: float = 0.0,
         seed: int = 0,
         graphs: bool = True,
         compile: bool = False,
         data_parallel: bool = False,
+        unused_weights: bool = False,
     ) -> None:
-        keep_freed_pages()
-        self._device = device = next(model.parameters()).device
-        self._model, self._method, self._precision, self._clip = model, method.to(device), precision, clip
-        self._network = cast(nn.Module, torch.compile(model, dynamic=False)) if compile else model
-        self._learner = self._network
-        if data_parallel:
-            self._learner = DistributedDataParallel(self._network, gradient_as_bucket_view=True)
+        self.device = device = next(model.parameters()).device
+        self.model, self.method, self.precision, self._clip = model, method.to(device), precision, clip
+        self._data_parallel, self._unused_weights = data_parallel, unused_weights
         self._seed = derive_seed(seed, "method")
-        self._lr = torch.zeros((), device=device)  # a graph would keep a Python number for good
-        self._weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-        groups = defaultdict(list)
-        for name, weight in self._weights.items():
-            groups[method.decays(weight), method.follows_schedule(name)].append(weight)
-        self._optimizer = torch.optim.SGD(
-            [
-                {"params": weights, "weight_decay": weight_decay * decays, "lr": self._lr if follows else lr}
-                for (decays, follows), weights in groups.items()
-            ],
-            momentum=momentum,
-            nesterov=nesterov,
-            fused=True,
-        )
-        # Made now: a first step that loss scaling skips would leave them uninitialised.
-        self._velocities = {name: torch.zeros_like(weight) for name, weight in self._weights.items()}
-        for name, weight in self._weights.items():
-            self._optimizer.state[weight]["momentum_buffer"] = self._velocities[name]
+        own = {f"method.{name}": each for name, each in method.state().items() if _learns(each)}
+        self._own_weights = [*own.values()]
+        self.weights = {name: weight for name, weight in model.named_parameters() if _learns(weight)} | own
+        self._scheduled = Scheduled(optimizer, self.weights, method)
         self.scaler = torch.GradScaler(device.type, enabled=precision == "fp16")
-        self.graphs = graphs and device.type == "cuda"
-        self._preparers: dict[bool, Callable[..., Tensors]] = defaultdict(
-            lambda: self._replayed(self._prepare)
-        )
-        self._updater = self._update if data_parallel else self._replayed(self._update)
+        rows = max((len(method.get_buffer(name)) for name in method.per_sample), default=0)
+        self._seen = torch.zeros(rows, dtype=torch.bool, device=device) if rows and data_parallel else None
+        self.use(graphs=graphs, compile=compile)
 
-    def __call__(self, images: Tensor, labels: Tensor, ids: Tensor, lr: float) -> Tensor:
-        """`ids` are the samples' ids from the loader, which decide what the method draws."""
-        self._lr.fill_(lr)
-        return self._updater(*self._preparers[self._method.phase](images, labels, ids))[0]
+    def use(self, *, graphs: bool, compile: bool, alone: bool = False) -> None:
+        """Choose the fast paths, and free any graph. `alone` makes no collective call, for trials."""
+        self.graphs, self.compile = graphs and self.device.type == "cuda", compile
+        self.network = self._compiled if compile else self.model
+        self._joins = self._data_parallel and not alone
+        self._objective: nn.Module | None = None  # made at the first step, since DDP's is a collective
+        self._halves: dict[Hashable, tuple[Callable[..., Any], Callable[..., Any]]] = {}
 
-    def draws(self, ids: Tensor) -> Draws:
-        return Draws(self._seed, ids)
+    @cached_property
+    def _compiled(self) -> nn.Module:
+        return cast(nn.Module, torch.compile(self.model, dynamic=False))
 
-    def state(self) -> dict[str, Tensor]:
-        """The live tensors that a checkpoint needs. Restore them in place, where the graphs look."""
-        return prefixed("model", self._model.state_dict()) | prefixed("momentum", self._velocities)
+    def __call__(self, batch: Batch, rate: float) -> Tensor:
+        """`rate` is the share of the highest learning rate. Of the batch's draws, only the ids count."""
+        if (phase := self.method.phase) not in self._halves:
+            self._halves = {phase: self._new_halves()}  # a phase does not come back, so its graphs may go
+        prepare, update = self._halves[phase]
+        self._scheduled.set_rate(rate)
+        prepared, early = prepare(batch.views, batch.labels, batch.draws.ids, batch.indices)
+        loss, late = update(prepared)
+        self.method.recorded = early | late  # copies, where the method's own are a graph's buffers
+        if self._joins:
+            self._share_buffers(batch.indices)
+        return loss
 
-    def _replayed(self, half: Callable[..., Tensors]) -> Callable[..., Tensors]:
-        return Graphed(half, self._device) if self.graphs else half
+    def _new_halves(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        step = cast(TrainStep, weakref.proxy(self))  # in a cycle, the graphs would outlive the run
+        prepare, update = partial(TrainStep._prepare, step), partial(TrainStep._update, step)
+        if not self.graphs:
+            return prepare, update
+        captures_update = self._scheduled.capturable and not self._data_parallel
+        return Graphed(prepare, self.device), Graphed(update, self.device) if captures_update else update
 
-    def _prepare(self, images: Tensor, labels: Tensor, ids: Tensor) -> Tensors:
-        with autocast(self._device, self._precision):
-            return self._method.prepare(self._network, images, labels, self.draws(ids))
+    def prepare(self, batch: Batch) -> Prepared:
+        """The first half of a step, without a graph."""
+        return self._prepare(batch.views, batch.labels, batch.draws.ids, batch.indices)[0]
 
-    def _update(self, inputs: Tensor, targets: Tensor) -> Tensors:
-        self._optimizer.zero_grad()
-        with autocast(self._device, self._precision):
-            loss = self._method.loss(self._learner, inputs, targets)
+    def own_draws(self, batch: Batch) -> Batch:
+        """The batch as the method gets it."""
+        return Batch(batch.views, batch.labels, Draws(self._seed, batch.draws.ids), batch.indices)
+
+    def _prepare(
+        self, views: Mapping[str, Tensor], labels: Tensor, ids: Tensor, indices: Tensor | None
+    ) -> tuple[Prepared, Recorded]:
+        self.method.recorded = {}
+        with autocast(self.device, self.precision):
+            prepared = self.method.prepare(
+                self.network, Batch(views, labels, Draws(self._seed, ids), indices)
+            )
+        if not isinstance(prepared, Mapping) or not all(isinstance(v, Tensor) for v in prepared.values()):
+            raise TypeError(f"{type(self.method).__name__}.prepare must return a dict of tensors")
+        return {name: tensor.detach() for name, tensor in prepared.items()}, self.method.recorded
+
+    def _update(self, prepared: Prepared) -> tuple[Tensor, Recorded]:
+        if self._objective is None:
+            self._objective = _Objective(self.network, self.method, self._own_weights)
+            if self._joins:
+                self._objective = DistributedDataParallel(
+                    self._objective, gradient_as_bucket_view=True, find_unused_parameters=self._unused_weights
+                )
+        optimizer, self.method.recorded = self._scheduled.optimizer, {}
+        self._objective.zero_grad()
+        with autocast(self.device, self.precision):
+            loss = self._objective(prepared)
         self.scaler.scale(loss).backward()
         if self._clip:
-            self.scaler.unscale_(self._optimizer)
-            nn.utils.clip_grad_norm_(self._weights.values(), self._clip)
-        self.scaler.step(self._optimizer)  # a fused optimiser skips an overflow on the device
+            self.scaler.unscale_(optimizer)
+            nn.utils.clip_grad_norm_(self.weights.values(), self._clip)
+        self.scaler.step(optimizer)  # a fused optimiser skips an overflow on the device
         self.scaler.update()
-        if self._learner is not self._network:
-            share_statistics(self._model)
-        return (loss.detach(),)
+        return loss.detach().float(), self.method.recorded
+
+    def _share_buffers(self, indices: Tensor | None) -> None:
+        """All ranks take the first one's BN statistics, so that its checkpoint serves them all."""
+        method = self.method
+        own = [each for name, each in method.state().items() if name not in method.per_sample]
+        buffers = [
+            each for each in (*self.model.buffers(), *own) if isinstance(each, Tensor) and not _learns(each)
+        ]
+        share_from_first_rank([each for each in buffers if each.is_floating_point()])
+        if self._seen is not None and indices is not None:
+            self._seen.index_fill_(0, indices, True)
+
+    def merge_per_sample(self) -> None:
+        """Give every rank the rows that others have changed. Within an epoch, no two ranks share a sample."""
+        if (seen := self._seen) is None:
+            return
+        anywhere = seen.to(torch.uint8)
+        dist.all_reduce(anywhere, dist.ReduceOp.MAX)
+        for name in sorted(self.method.per_sample):
+            buffer = self.method.get_buffer(name)
+            rows = (-1, *[1] * (buffer.ndim - 1))
+            changed = buffer.masked_fill(~seen.view(rows), 0)
+            dist.all_reduce(changed)
+            buffer.copy_(torch.where(anywhere.bool().view(rows), changed, buffer))
+        seen.zero_()
+
+    def state(self) -> dict[str, Any]:
+        """All that a step changes. The tensors are the live ones."""
+        return {
+            "model": self.model.state_dict(),
+            "method": self.method.state(),
+            "optimizer": self._scheduled.state(),
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        """Before the first step or just after `use`, since a graph would miss the optimiser's new tensors."""
+        self.model.load_state_dict(state["model"])
+        self.method.load_state_dict(state["method"], strict=False)  # `Method.state` may leave parts out
+        self._scheduled.load(state["optimizer"])
+        if state["scaler"]:
+            self.scaler.load_state_dict(state["scaler"])
 
 
-def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+def _learns(value: Any) -> bool:
+    return isinstance(value, nn.Parameter) and value.requires_grad

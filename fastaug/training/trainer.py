@@ -1,171 +1,200 @@
-"""The training loop, for any method and any number of ranks."""
+"""`train`: from options and objects to a finished run."""
 
 import logging
-import math
-import signal
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import closing
-from dataclasses import asdict
-from itertools import takewhile
-from pathlib import Path
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import nn
 
-from fastaug.common.precision import autocast
-from fastaug.common.progress import progress, time_left
-from fastaug.common.ranks import barrier, on_any_rank, process_group, resolve_device, summed, world_size
+from fastaug.attacks.base import Attack
+from fastaug.common.ranks import barrier, process_group, world_size
+from fastaug.kernels.dispatch import check_backend, default_backend
 from fastaug.kernels.draws import derive_seed
-from fastaug.models.eval_mode import frozen
-from fastaug.runs.folder import Run
-from fastaug.training import tensorboard
-from fastaug.training.learner import training_on
-from fastaug.training.metrics import Meter, Tally
-from fastaug.training.options import EXECUTION, TrainConfig
-from fastaug.training.registry import METHODS
-from fastaug.training.setup import Setup
-from fastaug.training.signals import Stopped, stop_requests
-from fastaug.training.spec import identity, resolve
+from fastaug.methods.base import Method
+from fastaug.pipelines import summary
+from fastaug.pipelines.job import BatchTransform
+from fastaug.runs.folder import Run, placeholder
+from fastaug.training.config_file import as_toml, with_file
+from fastaug.training.data import OwnData, RunData, change_in
+from fastaug.training.learner import Learner, OwnParts, training_on
+from fastaug.training.loop import Loop
+from fastaug.training.optimizer import OptimizerFactory
+from fastaug.training.options import RunSpec
+from fastaug.training.pixel_check import with_proven_pixels
+from fastaug.training.registry import row_of
+from fastaug.training.resuming import Start, locate
+from fastaug.training.selfcheck import choose_fast_paths
+from fastaug.training.signals import stop_requests
 
-_SCORED_STEPS = 16
 logger = logging.getLogger("fastaug")
 
 
-def train(config: TrainConfig) -> Path:
-    """Train, or go on from where the same run stopped. Returns the folder of the final model."""
-    settings = resolve(config)
+def train(
+    data: Any = None,
+    *,
+    model: str | nn.Module | None = None,
+    method: str | Method | None = None,
+    optimizer: OptimizerFactory | None = None,
+    validation: Any = None,
+    transform: BatchTransform | None = None,
+    on_epoch: Callable[[dict[str, float]], object] | None = None,
+    **options: Any,
+) -> Run:
+    """Train a classifier, or go on from where the same run stopped. Returns the run, which has a `folder`.
+
+    `options` are those of `fastaug train`, such as `epochs`, `out`, `recipe` and `config`. `data` is any
+    source of `Loader`, and so is `validation`, which replaces its held-out split. A `model` that is a module
+    is trained in place. `optimizer` makes an optimiser from parameters, as `partial(AdamW, lr=1e-3)` does.
+    `transform` replaces the crop and flip. `on_epoch` is given each epoch's metrics, on the first rank.
+
+    A run that was given objects resumes only if `out` names its folder. Under torchrun, all ranks call this.
+    """
+    own_data = OwnData(None if _is_name(data) else data, validation, transform)
+    own = OwnParts(_own("model", model, nn.Module), _own("method", method, Method), optimizer)
+    named = {"data": data, "model": model, "method": method}
+    options = with_file(options | {k: v if _is_name(v) else placeholder(v) for k, v in named.items()})
+    attack = (
+        next((each for each in own.method.modules() if isinstance(each, Attack)), None)
+        if own.method
+        else None
+    )
+    _refuse_twice_given(options, own, own_data, attack)
+    options |= {"eps": attack.eps} if attack else {}
+    objects = {
+        name: _described(each) for name, each in (vars(own) | vars(own_data)).items() if each is not None
+    }
     with process_group():
-        defining = identity(settings) | {"ranks": world_size()}
-        digest = derive_seed(repr(defining)) % 16**6
-        run = Run(settings.out or f"runs/{settings.method}-{settings.model.split(':')[-1]}-{digest:06x}")
-        run.check_free_for(defining)  # before the data, which may be slow to load
-        settings.out, settings.device = run.folder, resolve_device(settings.device)
-        with training_on(settings.device):
-            setup = Setup(settings)
-            with run.writing(defining | setup.data_facts, setup.execution), stop_requests() as stop_signal:
-                setup.announce()
-                logger.info("Run folder: %s", run.folder)
-                _Trainer(setup, run, stop_signal).fit()
+        start = locate(options, objects)  # before the data, which may be slow to load
+        spec = start.spec
+        with training_on(spec.device, spec.runtime.precision), _advice_on_memory(spec):
+            _fit(start, own, own_data, attack.norm if attack else "linf", on_epoch)
         barrier()  # the other ranks may want to read what the first has written
-        if sequel := METHODS[settings.method].sequel:
-            del setup
-            return train(
-                TrainConfig(**{**{name: getattr(config, name) for name in EXECUTION}, **sequel(settings)})
-            )
-    return run.folder
+        if sequel := row_of(spec.task.method).sequel:
+            following = {**sequel(spec, start.run.folder), **({"data": data} if "data" in objects else {})}
+            return train(validation=validation, on_epoch=on_epoch, **following)
+    return Run(start.run.folder)
 
 
-class _Trainer:
-    def __init__(self, setup: Setup, run: Run, stop_signal: Callable[[], int]) -> None:
-        self._setup, self._run, self._stop_signal = setup, run, stop_signal
-        self._metrics: list[dict[str, Any]] = []  # a line for each finished epoch
-        self._tally = Tally()  # of the epoch after those
-        self._scores: dict[str, list[Tensor]] = defaultdict(list)  # of that epoch's last steps
-        self._images_per_step = setup.loader.batch_size * world_size()
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | None)
 
-    @property
-    def _steps_done(self) -> int:
-        return len(self._metrics) * len(self._setup.loader) + self._tally.steps
 
-    def fit(self) -> None:
-        setup = self._setup
-        if self._run.checkpoint.exists():
-            self._resume()
-        if on_any_rank(int(summed(torch.tensor(self._steps_done))) != self._steps_done * world_size()):
-            raise ValueError(
-                f"the ranks see different checkpoints; {self._run.folder} must be shared by them"
-            )
-        while (epoch := len(self._metrics) + 1) <= setup.settings.epochs:
-            if self._tally.steps < len(setup.loader):
-                self._train_epoch(epoch)
-            self._tally = self._tally.over_ranks()
-            self._check_finite(epoch)
-            accuracy = self._validate() if self._tally.steps == len(setup.loader) else math.nan
-            if on_any_rank(self._stop_signal() != 0):
-                self._save_checkpoint()
-                message = f"stopped after step {self._tally.steps} of epoch {epoch}; the same command resumes"
-                raise Stopped(message, self._stop_signal() or signal.SIGTERM)
-            self._finish_epoch(epoch, accuracy)
+def _own(name: str, value: Any, kind: type) -> Any:
+    if not _is_name(value) and not isinstance(value, kind):
+        raise TypeError(f"{name} must be a name or an instance of {kind.__name__}, not {value!r}")
+    return None if _is_name(value) else value
 
-    def _train_epoch(self, epoch: int) -> None:
-        """To the end of the epoch, or until some rank is asked to stop or has a loss that is not finite."""
-        setup, tally = self._setup, self._tally
-        meter, title = Meter(tally, setup.device), f"Epoch {epoch}/{setup.settings.epochs}"
-        with (
-            progress(title, len(setup.loader)) as show,
-            closing(setup.feed.batches(self._steps_done)) as batches,
-        ):
-            for batch in meter.timing(batches):
-                if meter.add(self._take_step(*batch)):
-                    meter.read()
-                    show(tally.steps, self._status(**tally.figures(self._images_per_step)))
-                if on_any_rank(self._stop_signal() != 0 or not tally.finite):
-                    break
-        meter.read()
 
-    def _take_step(self, images: Tensor, labels: Tensor, ids: Tensor) -> dict[str, Tensor]:
-        setup = self._setup
-        loss = setup.take_step(images, labels, ids, self._steps_done)
-        if len(setup.loader) - self._tally.steps <= _SCORED_STEPS:
-            for name, scores in setup.method.scores().items():
-                self._scores[name].append(scores.clone())
-        return {"loss": loss, **setup.method.figures()}
+def _refuse_twice_given(
+    options: Mapping[str, Any], own: OwnParts, data: OwnData, attack: Attack | None
+) -> None:
+    if own.optimizer is not None and not callable(own.optimizer):
+        raise TypeError("optimizer must make an optimiser from parameters, as partial(AdamW, lr=1e-3) does")
+    for whose, value, names in (
+        ("optimizer", own.optimizer, ("lr", "momentum", "nesterov", "weight_decay")),
+        ("transform", data.transform, ("flip",)),
+    ):
+        if value is not None and (twice := [name for name in names if name in options]):
+            raise ValueError(f"the {whose} that you gave decides {twice[0]}, so set it there")
+    if attack and options.get("eps", attack.eps) != attack.eps:
+        raise ValueError("the method's attack decides eps, so set it there")
 
-    def _check_finite(self, epoch: int) -> None:
-        weights = torch.stack([tensor.isfinite().all() for tensor in self._setup.model.parameters()])
-        if not self._tally.finite or not weights.all():
-            raise ValueError(
-                f"the loss or a weight is not finite in epoch {epoch}, which was not saved; try a lower --lr"
-            )
 
-    def _validate(self) -> float:
-        """Clean accuracy. A request to stop cuts it short."""
-        setup = self._setup
-        correct = torch.zeros((), dtype=torch.int64, device=setup.device)
-        with frozen(setup.model), torch.no_grad(), autocast(setup.device, setup.precision):
-            for images, labels in takewhile(lambda _: not self._stop_signal(), setup.validation):
-                correct += (setup.model(images).argmax(1) == labels).sum()
-        return int(summed(correct.cpu())) / setup.validation.num_samples
-
-    def _finish_epoch(self, epoch: int, accuracy: float) -> None:
-        setup, figures = self._setup, self._tally.figures(self._images_per_step)
-        self._metrics.append({"epoch": epoch, "loss": figures["loss"], "accuracy": accuracy, **figures})
-        self._tally = Tally()
-        if self._scores:
-            scores = {name: torch.cat(parts).tolist() for name, parts in self._scores.items()}
-            self._run.save_scores({"epoch": epoch, **scores})
-            self._scores.clear()
-        self._run.discard_evaluation()
-        self._save_checkpoint()
-        self._run.save_results(setup.model, self._metrics)
-        if setup.settings.tensorboard:
-            tensorboard.log_epoch(self._run.folder / "tensorboard", self._metrics[-1])
-        kind = "accuracy" if setup.held_out else "training accuracy"
-        logger.info(
-            f"Epoch {epoch}/{setup.settings.epochs}: {kind} {accuracy:.1%}, {self._status(**figures)}"
+def _described(value: Any) -> str:
+    """What shows that an object is not the one that a run began with. Data has a digest of its own."""
+    text = repr(value) if callable(value) else ""
+    if isinstance(value, Method):
+        text = repr(
+            [
+                (path, name, each)
+                for path, module in value.named_modules()
+                for name, each in sorted(vars(module).items())
+                if isinstance(each, str | int | float)
+                and name[0] != "_"
+                and name not in ("training", "progress")
+            ]
         )
+    without_addresses = re.sub(" at 0x[0-9a-f]+", "", text)
+    return f"{derive_seed(without_addresses) % 16**8:08x}"
 
-    def _save_checkpoint(self) -> None:
-        scaler = self._setup.step.scaler.state_dict()
-        notes = {"metrics": self._metrics, "tally": asdict(self._tally), "scaler": scaler}
-        self._run.save_checkpoint(self._setup.state(), notes)
-        barrier()  # a rank that left early would have torchrun end the one that is writing
 
-    def _resume(self) -> None:
-        setup = self._setup
-        notes = self._run.load_checkpoint(setup.state())
-        self._metrics, self._tally = notes["metrics"], Tally(**notes["tally"])
-        if notes["scaler"]:
-            setup.step.scaler.load_state_dict(notes["scaler"])
-        if not self._tally.steps:  # a crash may have come between the checkpoint and these
-            self._run.save_results(setup.model, self._metrics)
-        logger.info(f"Resuming: {self._steps_done:,} of {setup.total_steps:,} steps are done")
-
-    def _status(self, loss: float, images_per_s: float, data_wait: float, **others: float) -> str:
-        left = time_left((self._setup.total_steps - self._steps_done) * self._images_per_step / images_per_s)
-        more = "".join(f"{name.replace('_', ' ')} {value:.2f}, " for name, value in others.items())
-        return (
-            f"loss {loss:.3f}, {more}{images_per_s:,.0f} images/s, {data_wait:.0%} waiting for data, {left}"
+@contextmanager
+def _advice_on_memory(spec: RunSpec) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        error.add_note(
+            f"Lower --batch-size (now {spec.optimizer.batch_size}) or --size, or take a smaller --model. "
+            "--pipeline stream keeps the images off the card, and --graphs off saves some memory too."
         )
+        raise
+
+
+def _fit(
+    start: Start,
+    own: OwnParts,
+    own_data: OwnData,
+    norm: str,
+    on_epoch: Callable[[dict[str, float]], object] | None,
+) -> None:
+    run, spec = start.run, start.spec
+    data = RunData(spec, own_data, start.stored.get("classes"))
+    for line in summary(data.sources):
+        logger.info("%s", line)
+    facts = data.facts()
+    if change := change_in(start.stored, facts):
+        raise ValueError(
+            f"the data has changed since {run.folder} was trained on it: {change}; choose another --out"
+        )
+    learner, _ = with_proven_pixels(spec, data, own)
+    for loader in data.loaders:
+        loader.preload()  # so that a damaged file is named before it can cost an epoch
+    with run.locked(resuming=bool(start.stored)):
+        loop = Loop(learner, data, run, on_epoch)
+        if start.stored:
+            loop.resume()
+        if not loop.finished and (learner.step.graphs or learner.step.compile):
+            choose_fast_paths(learner.step, data.feed.first_batch(), race=spec.runtime.compile == "auto")
+        execution = _execution(learner, data)
+        settings = start.settings | {"norm": norm} | facts
+        run.save_settings(settings | execution, as_toml(settings))
+        _announce(learner, data, execution, run)
+        try:
+            with stop_requests() as stop_signal:
+                loop.fit(stop_signal)
+        finally:
+            learner.step.use(graphs=False, compile=False)  # a traceback would keep the graphs' memory
+    if own.model is not None and learner.average:
+        own.model.load_state_dict(learner.model.state_dict())
+
+
+def _execution(learner: Learner, data: RunData) -> dict[str, Any]:
+    return {
+        "device": str(learner.device),
+        "pipeline": data.loader.pipeline,
+        "backend": check_backend(learner.spec.runtime.backend) or default_backend(learner.device),
+        "precision": learner.precision,
+        "graphs": learner.step.graphs,
+        "compile": learner.step.compile,
+    }
+
+
+def _announce(learner: Learner, data: RunData, how: Mapping[str, Any], run: Run) -> None:
+    task, (_, height, width) = learner.spec.task, data.shape.image
+    logger.info(
+        f"Training {task.model} with {task.method} on {learner.spec.data.data or 'synthetic data'}: "
+        f"{data.loader.num_samples:,} images of {height}x{width} in {len(data.classes)} classes"
+    )
+    where = how["device"] if world_size() == 1 else f"{world_size()} {learner.device.type} ranks"
+    extras = ", CUDA graphs" * how["graphs"] + ", torch.compile" * how["compile"]
+    logger.info(
+        f"On {where} in {learner.precision}, with the {how['backend']} back end "
+        f"and the {how['pipeline']} pipeline{extras}"
+    )
+    if learner.spec.runtime.graphs == "on" and learner.device.type != "cuda":
+        logger.warning("Training without CUDA graphs, because they need a GPU")
+    logger.info("Run folder: %s", run.folder)

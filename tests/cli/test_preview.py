@@ -9,7 +9,6 @@ from fastaug.cli.main import main
 from fastaug.preview import grid, views
 from fastaug.preview.dualaug import columns_to_show
 from fastaug.runs.folder import Run
-from fastaug.training.options import TrainConfig
 from fastaug.training.spec import identity, resolve
 from tests.pipelines.samples import encoded, picture, write
 from tests.training import models
@@ -68,9 +67,10 @@ def stored_run(folder, network, model="tests.training.models:without_bn", **opti
     """A run on 24 images of noise, whose weights are those of `network`."""
     pixels = np.random.default_rng(0).integers(256, size=(24, 16, 16, 3), dtype=np.uint8)
     np.savez(folder / "noise.npz", images=pixels, labels=np.arange(24) % 3)
-    config = TrainConfig(data=str(folder / "noise.npz"), method="dualaug", model=model, **options)
+    spec = resolve(data=folder / "noise.npz", method="dualaug", model=model, **options)
     run = Run(folder / "run")
-    with run.writing(identity(resolve(config)) | {"classes": ["0", "1", "2"], "channels": 3}, {}):
+    with run.locked(resuming=False):
+        run.save_settings(identity(spec) | {"classes": ["0", "1", "2"], "channels": 3}, "")
         run.save_results(network, [])
     return run.folder, model
 

@@ -10,10 +10,8 @@ import fastaug as fa
 from fastaug.kernels.draws import Draws
 from fastaug.pipelines.sources import synthetic
 from fastaug.training.optimizer import SCHEDULES
-from fastaug.training.options import TrainConfig
 from fastaug.training.recipes import RECIPES
 from fastaug.training.spec import resolve
-from fastaug.training.trainer import train
 from tests.methods.test_methods import method_named
 from tests.training.models import batch, seeded, with_bn
 from tests.training.test_trainer import assert_same_run, metrics_of, run_train
@@ -94,8 +92,8 @@ def test_a_heavier_policy_shares_the_basic_crop(heavy):
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    config = TrainConfig(method="dualaug", policy="none", cutout=0, epochs=3, batch_size=32, limit=2000)
-    return train(TrainConfig(**vars(config) | {"out": tmp_path_factory.mktemp("dualaug"), "warm_up": 0.6}))
+    options = {"policy": "none", "cutout": 0, "epochs": 3, "batch_size": 32, "limit": 2000, "warm_up": 0.6}
+    return fa.train(method="dualaug", out=tmp_path_factory.mktemp("dualaug"), **options).folder
 
 
 def test_a_run_logs_the_share_kept_and_its_scores(trained):
@@ -149,29 +147,24 @@ def test_a_scorer_and_a_policy_file_that_may_not_change(trained, tmp_path, capsy
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_row_of_every_recipe_resolves(name):
     for row in RECIPES[name].rows.values():
-        settings = resolve(TrainConfig(recipe=name, data="images", **row))
-        assert vars(settings).items() >= {**RECIPES[name].options, **row, "data": settings.data}.items()
+        options = resolve(recipe=name, data="images", **row).options()
+        assert options.items() >= {**RECIPES[name].options, **row, "data": options["data"]}.items()
 
 
 def test_the_papers_settings():
-    dual, fix, siam = (
-        resolve(TrainConfig(method=m, data="cifar10")) for m in ("dualaug", "fixmatch", "simsiam")
-    )
-    assert (dual.model, dual.epochs, dual.nesterov, dual.clip, dual.cutout) == (
-        "wrn-28-10",
-        200,
-        True,
-        5,
-        0.5,
-    )
-    assert (fix.model, fix.labels, fix.batch_size, fix.lr, fix.selection) == (
+    def settings(method, names):
+        options = resolve(method=method, data="cifar10").options()
+        return [options[name] for name in names.split()]
+
+    assert settings("dualaug", "model epochs nesterov clip cutout") == ["wrn-28-10", 200, True, 5, 0.5]
+    assert settings("fixmatch", "model labels batch_size lr selection") == [
         "wrn-28-2",
         4000,
         64,
         0.03,
         "basic",
-    )
-    assert fix.epochs * (50000 // 448) == pytest.approx(2**20, rel=1e-3)
-    assert (siam.epochs, siam.batch_size, siam.lr, siam.temperature) == (800, 512, 0.06, 1)
+    ]
+    assert settings("fixmatch", "epochs")[0] * (50000 // 448) == pytest.approx(2**20, rel=1e-3)
+    assert settings("simsiam", "epochs batch_size lr temperature") == [800, 512, 0.06, 1]
     rates = [0.8 * SCHEDULES["imagenet"](epoch / 270) for epoch in (0, 5, 89, 91, 181, 241)]
     assert rates == pytest.approx([0.1, 0.8, 0.8, 0.08, 0.008, 0.0008])

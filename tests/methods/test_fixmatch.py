@@ -1,18 +1,19 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
 from PIL import Image
 
 from fastaug.kernels.draws import Draws
+from fastaug.methods.base import Batch
 from fastaug.pipelines.presets import open_data
 from fastaug.runs.folder import Run
-from fastaug.training.averaging import Average
 from fastaug.training.batches import semi_supervised
-from fastaug.training.options import TrainConfig
+from fastaug.training.optimizer import Average, sgd
 from fastaug.training.spec import resolve
 from fastaug.training.step import TrainStep
-from tests.methods.test_methods import method_named
+from tests.methods.test_methods import as_fed, method_named
 from tests.training.models import batch, seeded, with_bn
 from tests.training.test_trainer import TROUBLED, load_file, run_train
 
@@ -21,12 +22,14 @@ def test_loss_and_gradients_equal_the_formula():
     model, (images, labels) = seeded(with_bn).double(), batch(4 + 2 * 28)
     model[-1].weight.data *= 60
     plain, method = copy.deepcopy(model), method_named("fixmatch")
-    inputs, targets = method.prepare(model, images.double(), labels[:4], Draws(0, torch.arange(28)))
+    views = dict(zip(("labelled", "weak", "strong"), images.double().split([4, 28, 28]), strict=True))
+    prepared = method.prepare(model, Batch(views, labels[:4], Draws(0, torch.arange(28))))
+    inputs = torch.cat([prepared[name] for name in views])
     assert (
         torch.equal(inputs[:32], images[:32].double())
         and (inputs[32:] != images[32:]).flatten(1).any(1).all()
     )
-    ours = method.loss(model, inputs, targets)
+    ours = method.loss(model, prepared)
 
     log_p = plain(inputs).log_softmax(1)
     guesses = [(int(log_p[i].argmax()), i + 28) for i in range(4, 32) if log_p[i].max().exp() >= 0.95]
@@ -41,8 +44,10 @@ def test_loss_and_gradients_equal_the_formula():
 def test_only_convolutions_and_linear_weights_decay():
     def after_a_step(weight_decay):
         model, (images, labels) = seeded(with_bn), batch(6)
-        step = TrainStep(model, method_named("fixmatch"), precision="fp32", weight_decay=weight_decay)
-        step(images, labels[:2], torch.arange(2), 0.1)
+        step = TrainStep(
+            model, method_named("fixmatch"), partial(sgd, weight_decay=weight_decay), precision="fp32"
+        )
+        step(as_fed(images, labels, names=("labelled", "weak", "strong")), 1.0)
         return list(model.parameters())
 
     for plain, decayed in zip(after_a_step(0), after_a_step(0.5), strict=True):
@@ -60,11 +65,12 @@ def test_the_average_follows_its_formula():
 
 
 def test_the_feed_cycles_a_balanced_subset_beside_two_crops():
-    settings = resolve(TrainConfig(method="fixmatch", labels=20, batch_size=10, limit=280, device="cpu"))
-    batches = list(semi_supervised(settings, open_data(None)).batches(0))
-    assert [(len(images), len(labels), len(ids)) for images, labels, ids in batches] == [(150, 10, 70)] * 4
-    assert torch.cat([labels for _, labels, _ in batches]).bincount().tolist() == [4] * 10
-    weak, strong = batches[0][0][10:].chunk(2)
+    spec = resolve(method="fixmatch", labels=20, batch_size=10, limit=280, device="cpu")
+    batches = list(semi_supervised(spec, open_data(None)).batches(0))
+    sizes = [[*map(len, (*each.views.values(), each.labels, each.indices))] for each in batches]
+    assert sizes == [[10, 70, 70, 10, 70]] * 4
+    assert torch.cat([each.labels for each in batches]).bincount().tolist() == [4] * 10
+    weak, strong = batches[0].views["weak"], batches[0].views["strong"]
     brightness = torch.stack([view[..., 4:-4, 4:-4].mean((1, 2, 3)) for view in (weak, strong)])
     assert not torch.equal(weak, strong) and brightness.corrcoef()[0, 1] > 0.8
 

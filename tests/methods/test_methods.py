@@ -1,6 +1,8 @@
 """Each method's loss and gradients against its paper's formula, on the same draws."""
 
 import copy
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,7 +13,6 @@ from scipy.spatial.distance import jensenshannon
 import fastaug as fa
 from fastaug.augment.augmix import AUGRMIXAT_OPS
 from fastaug.kernels.draws import Draws
-from fastaug.training.options import TrainConfig
 from fastaug.training.registry import METHODS
 from fastaug.training.spec import resolve
 from tests.attacks.test_pgd import published_pgd, start_of
@@ -99,17 +100,29 @@ FORMULAS = {
 
 
 def method_named(name, **options):
-    settings = resolve(TrainConfig(method=name, **{"lambda1": 2, "lambda2": 32, **options}))
-    return METHODS[name].build(settings, 10, (12, 12))
+    spec = resolve(method=name, **options).changed(lambda1=2, lambda2=32)
+    return METHODS[name].build(spec, 10, (12, 12))
 
 
-def ready(name, model, count=8, device="cpu", **options):
+def as_fed(images, labels, first_id=0, names=("images",)):
+    """A batch in which these names share the images equally."""
+    views = dict(zip(names, images.chunk(len(names)), strict=True))
+    ids = first_id + torch.arange(len(images) // len(names), device=images.device)
+    return fa.Batch(views, labels[: len(ids)], Draws(0, ids), ids - first_id)
+
+
+def later(fed, number):
+    return replace(fed, draws=Draws(0, fed.draws.ids + 10 * number))
+
+
+def ready(name, model, count=8, device="cpu"):
     """The method, with DualAug where it has that, the network that it trains, and a batch as it is fed."""
-    if "selection" in METHODS[name].takes:
-        options["selection"] = "detector"
-    method = method_named(name, steps=2, **options)
-    images, labels = batch(count * {"fixmatch": 3, "simsiam": 2}.get(name, 1), device=device)
-    fed = images, labels[:count], torch.arange(count, device=device)
+    wanted = {"selection": "detector", "steps": 2}
+    method = method_named(name, **{key: value for key, value in wanted.items() if key in METHODS[name].reads})
+    names = {"fixmatch": ("labelled", "weak", "strong"), "simsiam": ("first", "second")}.get(
+        name, ("images",)
+    )
+    fed = as_fed(*batch(count * len(names), device=device), names=names)
     return method, method.network(model).to(device), fed
 
 
@@ -153,10 +166,10 @@ def test_augrmixat_equals_algorithm_1_on_a_wide_resnet(seed):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_all_that_is_captured_runs_without_reading_the_device(name):
-    method, network, (images, labels, ids) = ready(name, fa.create_model("wrn-10-1"), device="meta")
-    method.loss(network, *method.prepare(network, images, labels, Draws(0, ids))).backward()
+    method, network, fed = ready(name, fa.create_model("wrn-10-1"), device="meta")
+    method.loss(network, method.prepare(network, fed)).backward()
     assert all(weight.grad.is_meta for weight in network.parameters() if weight.requires_grad)
-    assert all(value.is_meta for value in (method.figures() | method.scores()).values())
+    assert all(value.is_meta for value in method.recorded.values())
 
 
 @pytest.mark.parametrize("name", [*FORMULAS, "dualaug"])
@@ -178,3 +191,31 @@ def test_losses_are_fp32_and_match_scipy(dtype, scale):
     assert entropy.item() == pytest.approx(F.cross_entropy(first.detach().double(), q).item(), rel=1e-5)
     divergence.backward()
     assert first.grad.isfinite().all() and second.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("name", [*FORMULAS, "dualaug"])
+def test_soft_labels_weigh_each_class(name):
+    def loss(labels):
+        model = seeded(with_bn).double().eval()
+        return method_named(name)(model, images.double(), labels, draws=Draws(0, torch.arange(8)))
+
+    images, labels = batch()
+    one_hot, others = F.one_hot(labels, 10).double(), labels.roll(1)
+    torch.testing.assert_close(loss(one_hot), loss(labels), rtol=1e-5, atol=0)
+    if name not in ("pgdat", "iat"):  # whose attacks depend on the labels
+        blend = 0.3 * one_hot + 0.7 * one_hot.roll(1, 0)
+        torch.testing.assert_close(loss(blend), 0.3 * loss(labels) + 0.7 * loss(others), rtol=1e-5, atol=0)
+
+
+@pytest.mark.parametrize("kind", [fa.PGDAT, fa.TRADES, partial(fa.IAT, 10), partial(fa.AugRmixAT, 10)])
+def test_an_attack_is_passed_in(kind):
+    class Brightening(fa.Attack):
+        def search(self, model, images, labels, draws):
+            seen.append(labels)
+            return images + 1
+
+    seen, (images, labels) = [], batch()
+    assert kind(attack=Brightening(0.1))(seeded(with_bn), images, labels).isfinite()
+    torch.testing.assert_close(seen, [labels])
+    with pytest.raises(ValueError, match="give eps to it"):
+        kind(attack=Brightening(), eps=0.1)

@@ -10,10 +10,11 @@ import fastaug as fa
 from fastaug.methods.simsiam import SimSiam
 from fastaug.runs.folder import Run
 from fastaug.training.step import TrainStep
-from tests.methods.test_methods import method_named
+from tests.methods.test_methods import as_fed, method_named
 from tests.training.models import batch, seeded
 from tests.training.test_trainer import assert_same_run, load_file, metrics_of, run_train
 
+VIEWS = ("first", "second")
 OPTIONS = [
     "--method",
     "simsiam",
@@ -32,7 +33,7 @@ def test_loss_and_gradients_equal_the_formula():
     method, (images, labels) = method_named("simsiam"), batch(12)
     network = method.network(seeded(fa.create_model, "wrn-10-1")).double()
     plain = copy.deepcopy(network)
-    ours = method.loss(network, images.double(), labels[:6])
+    ours = method.loss(network, dict(zip(VIEWS, images.double().chunk(2), strict=True), labels=labels[:6]))
 
     features = [plain.classifier.embed(view) for view in images.double().chunk(2)]
     z1, z2 = map(plain.projector, features)
@@ -48,7 +49,7 @@ def test_loss_and_gradients_equal_the_formula():
     simsiam = distance(p1, z2) / 2 + distance(p2, z1) / 2
     probe = F.cross_entropy(plain.classifier.head(features[0].detach()), labels[:6])
     torch.testing.assert_close(ours, simsiam + probe)
-    torch.testing.assert_close(method.figures()["similarity"], -simsiam)
+    torch.testing.assert_close(method.figures()["similarity"], -simsiam.float())
     ours.backward()
     simsiam.backward()  # alone: no label may reach the features
     for (name, weight), other in zip(network.named_parameters(), plain.parameters(), strict=True):
@@ -61,7 +62,7 @@ def test_the_imagenet_form():
     network = method.network(seeded(fa.create_model, "wrn-10-1"))
     assert sum(isinstance(layer, torch.nn.Linear) for layer in network.projector) == 3
     before = copy.deepcopy(network.state_dict())
-    TrainStep(network, method, precision="fp32", lr=0.1)(images, labels[:4], torch.arange(4), 0.0)
+    TrainStep(network, method, precision="fp32")(as_fed(images, labels, names=VIEWS), 0.0)
     for name, weight in network.named_parameters():
         assert torch.equal(weight, before[name]) != name.startswith("predictor")
 

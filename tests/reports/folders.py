@@ -15,7 +15,6 @@ from fastaug.evaluation.results import (
     file_content,
 )
 from fastaug.runs.folder import FORMAT_VERSION, Run
-from fastaug.training.options import TrainConfig
 from fastaug.training.spec import identity, resolve
 
 DATA = "/home/someone/private/cifar10-jpeg"
@@ -53,7 +52,7 @@ def evaluation(weights="w", scale=1.0, only=ACCURACIES, transfer=(), setting=(),
 
 @cache
 def defaults(method):
-    return identity(resolve(TrainConfig(data=DATA, method=method, model="wrn-10-1", epochs=3)))
+    return identity(resolve(data=DATA, method=method, model="wrn-10-1", epochs=3))
 
 
 def make_run(folder, evaluated=None, done=3, pace=1.0, logged=(), **settings):

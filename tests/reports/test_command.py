@@ -8,7 +8,6 @@ import pytest
 from fastaug.cli.main import main
 from fastaug.evaluation import evaluate_runs
 from fastaug.reports import write_report
-from fastaug.training.options import TrainConfig
 from fastaug.training.trainer import train
 from tests.reports import parsers
 from tests.reports.folders import evaluation, make_run
@@ -101,7 +100,7 @@ def test_wrong_arguments_name_their_cause(tmp_path):
 def test_runs_from_train_and_eval(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate("ab"):
-        train(TrainConfig(method="standard", epochs=1, limit=10, seed=seed, out=Path(name), backend="kornia"))
+        train(method="standard", epochs=1, limit=10, seed=seed, out=Path(name), backend="kornia")
     evaluations = evaluate_runs(["a", "b"], measures=("pgd20", "transfer"), limit=10)
     assert main(["report", "a", "b"]) == 0
     page = parsers.html(Path("report/report.html").read_text("utf-8"))

@@ -2,19 +2,18 @@
 
 import os
 import sys
-import time
 import weakref
 from pathlib import Path
-from unittest.mock import patch
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 import fastaug as fa
 from fastaug.common.ranks import process_group
+from fastaug.common.trees import leaves
 from fastaug.training.registry import METHODS
 from fastaug.training.step import TrainStep
-from tests.methods.test_methods import ready
+from tests.methods.test_methods import later, ready
 from tests.training.models import batch, seeded, with_bn
 from tests.training.test_trainer import run_train
 
@@ -28,11 +27,11 @@ STAGED = {
 def run(out, rank):
     seen = {}
     for name in METHODS:
-        method, network, (images, labels, ids) = ready(name, seeded(fa.create_model, "wrn-10-1"), 4 + rank)
+        method, network, fed = ready(name, seeded(fa.create_model, "wrn-10-1"), 4 + rank)
         step = TrainStep(network, method, precision="fp32", data_parallel=True)
         for number in range(2):
-            step(images, labels, ids + 10 * number, 0.1)
-        seen[name] = step.state()
+            step(later(fed, number), 1.0)
+        seen[name] = leaves(step.state())
 
     model = DistributedDataParallel(seeded(with_bn))
     if rank == 1:  # alone, so that a collective would hang
@@ -42,11 +41,7 @@ def run(out, rank):
         fa.TRADES(steps=1, seed=0)(model, *batch(4 + rank)).backward()
     seen["own loop"] = {name: weight.grad for name, weight in model.named_parameters()}
 
-    is_dir = Path.is_dir  # the second rank is slow, so the first could make the folder between its two looks
-    with patch.object(
-        Path, "is_dir", lambda path: (is_dir(path), time.sleep(0.2 * rank * (path.name == "bn-free")))[0]
-    ):
-        codes = [run_train(out / "bn-free", "--limit", "65", "--batch-size", "8", *BN_FREE)]
+    codes = [run_train(out / "bn-free", "--limit", "65", "--batch-size", "8", *BN_FREE)]
     assert codes == [0]
     codes.append(run_train(out / "whole", "--batch-size", "8"))
     os.environ["TROUBLE"] = "SIGTERM 6 1"

@@ -9,23 +9,26 @@ import fastaug as fa
 from fastaug.common.precision import default_precision
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.training.cuda_graphs import WARM_UP_CALLS
+from fastaug.training.learner import cudnn_set
+from fastaug.training.optimizer import sgd
 from fastaug.training.registry import METHODS
 from fastaug.training.selfcheck import graph_disagreement
 from fastaug.training.step import TrainStep
-from tests.methods.test_methods import ready
+from tests.methods.test_methods import as_fed, later, ready
 from tests.training.models import batch, seeded, with_bn
 
 
 def take_steps(step, device, count=3):
-    ids = torch.arange(8, device=device)
-    return torch.stack([step(*batch(device=device), ids + 8 * i, 0.1 / (i + 1)) for i in range(count)])
+    return torch.stack([step(as_fed(*batch(device=device), 8 * i), 1 / (i + 1)) for i in range(count)])
 
 
 @pytest.mark.parametrize(("nesterov", "clip"), [(False, 0), (True, 0.2)])
 def test_equals_plain_sgd(nesterov, clip):
     model = seeded(with_bn)
     plain, method = copy.deepcopy(model), fa.AugRmixAT(10, steps=2)
-    losses = take_steps(TrainStep(model, method, precision="fp32", nesterov=nesterov, clip=clip), "cpu")
+    losses = take_steps(
+        TrainStep(model, method, partial(sgd, nesterov=nesterov), precision="fp32", clip=clip), "cpu"
+    )
     optimizer = torch.optim.SGD(plain.parameters(), momentum=0.9, weight_decay=5e-4, nesterov=nesterov)
     for i in range(3):
         optimizer.param_groups[0]["lr"] = 0.1 / (i + 1)
@@ -80,19 +83,17 @@ def test_precision_follows_the_card(capability, precision, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "bf16"])
 def test_replay_equals_eager_over_updates_and_batch_sizes(precision):
-    assert graph_disagreement(torch.device("cuda"), precision) is None
+    assert graph_disagreement(torch.device("cuda", 0), precision) is None
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_is_captured_beside_a_busy_thread(name):
     def losses(graphs):
-        method, network, (images, labels, ids) = ready(
-            name, seeded(fa.create_model, "wrn-10-1"), device="cuda"
-        )
+        method, network, fed = ready(name, seeded(fa.create_model, "wrn-10-1"), device="cuda")
         step, seen = TrainStep(network, method, precision="fp32", clip=5, graphs=graphs), []
         for number, method.progress in enumerate([0.0] * (WARM_UP_CALLS + 2) + [1.0] * (WARM_UP_CALLS + 2)):
-            seen += [step(images, labels, ids + 8 * number, 0.01), *method.figures().values()]
+            seen += [step(later(fed, number), 0.1), *method.figures().values()]
         return torch.stack(seen)
 
     def pin_like_a_loader():
@@ -101,7 +102,7 @@ def test_every_method_is_captured_beside_a_busy_thread(name):
             kept.append(torch.empty(1024, pin_memory=True))
 
     done, thread = threading.Event(), threading.Thread(target=pin_like_a_loader)
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+    with cudnn_set(deterministic=True):
         expected = losses(graphs=False)
         thread.start()
         try:

@@ -18,32 +18,21 @@ import fastaug as fa
 from fastaug.cli.main import main
 from fastaug.pipelines.sources import synthetic
 from fastaug.runs.folder import Run
-from fastaug.training.options import TrainConfig
 from fastaug.training.recipes import RECIPES
+from fastaug.training.registry import row_of
 from fastaug.training.spec import resolve
 from fastaug.training.trainer import train
 
 ROOT = Path(__file__).parents[2]
 TROUBLED = "tests.training.models:troubled"
 # Four steps in each of three epochs.
-TINY = [
-    "--model",
-    TROUBLED,
-    "--limit",
-    "64",
-    "--batch-size",
-    "16",
-    "--epochs",
-    "3",
-    "--steps",
-    "2",
-    "--device",
-    "cpu",
-]
+TINY = f"--model {TROUBLED} --limit 64 --batch-size 16 --epochs 3 --device cpu".split()
 
 
 def run_train(out, *options):
-    return main(["train", *TINY, "--out", str(out), *options])
+    method = options[options.index("--method") + 1] if "--method" in options else "augrmixat"
+    short_attack = ["--steps", "2"] * ("steps" in row_of(method).reads)
+    return main(["train", *TINY, *short_attack, "--out", str(out), *options])
 
 
 def metrics_of(folder):
@@ -91,11 +80,12 @@ def test_learns_and_writes_the_run_folder(tmp_path, monkeypatch, capsys):
 
 
 def test_defaults_on_real_data_are_the_papers():
-    config = resolve(TrainConfig(data="cifar100"))
-    assert (config.model, config.epochs, config.batch_size, config.lr) == ("wrn-34-10", 200, 128, 0.1)
-    assert (config.eps, config.step_size, config.steps, config.weight_decay) == (0.031, 0.007, 10, 5e-4)
-    tiny = resolve(TrainConfig(recipe="tiny-imagenet", epochs=3))
-    assert (tiny.data, tiny.model, tiny.epochs) == ("tiny-imagenet", "preact-resnet18", 3)
+    spec = resolve(data="cifar100")
+    assert (spec.task.model, spec.optimizer.epochs, spec.optimizer.batch_size) == ("wrn-34-10", 200, 128)
+    assert (spec.optimizer.lr, spec.optimizer.weight_decay) == (0.1, 5e-4)
+    assert vars(spec.attack) == {"eps": 0.031, "step_size": 0.007, "steps": 10}
+    tiny = resolve(recipe="tiny-imagenet", epochs=3)
+    assert (tiny.data.data, tiny.task.model, tiny.optimizer.epochs) == ("tiny-imagenet", "preact-resnet18", 3)
     sweep = [(row["lambda1"], row["lambda2"]) for row in RECIPES["lambda-sweep"].rows.values()]
     assert sweep == [(1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (1, 2), (1, 4), (1, 8), (1, 16), (1, 32)]
 
@@ -116,7 +106,7 @@ def test_resuming_after_kill_9_is_exact(whole, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TROUBLE", "SIGKILL 7 0")
         killed = subprocess.run(
-            [sys.executable, "-m", "fastaug", "train", *TINY, "--out", tmp_path], cwd=ROOT
+            [sys.executable, "-m", "fastaug", "train", *TINY, "--steps", "2", "--out", tmp_path], cwd=ROOT
         )
     assert killed.returncode == -signal.SIGKILL and len(metrics_of(tmp_path)) == 1
     (tmp_path / ".checkpoint.safetensors.1.partial").write_bytes(b"half")
@@ -181,9 +171,9 @@ def test_a_run_folder_never_runs_code(whole):
     with pytest.raises(ValueError, match="if you trust that"):
         fa.load_model(whole)
     with pytest.raises(ValueError, match="not one of the built-in"):
-        resolve(TrainConfig(method="linear", backbone=str(whole)))
+        resolve(method="linear", backbone=str(whole))
     with pytest.raises(ValueError, match="if you trust that"):
-        resolve(TrainConfig(method="dualaug", scorer=str(whole)))
+        resolve(method="dualaug", scorer=str(whole))
     model = fa.load_model(whole, TROUBLED)
     torch.testing.assert_close(dict(model.state_dict()), load_file(whole / "model.safetensors"))
     with pytest.raises(ValueError, match="does not fit"):
@@ -194,7 +184,7 @@ def test_a_run_folder_never_runs_code(whole):
     ("name", "change", "message"),
     [
         ("config.json", lambda data: data[:50], "config.json is damaged"),
-        ("config.json", lambda data: data.replace(b'"format_version": 1', b'"format_version": 9'), "upgrade"),
+        ("config.json", lambda data: data.replace(b'"format_version": 2', b'"format_version": 9'), "upgrade"),
         ("config.json", lambda data: data.replace(b'"classes"', b'"other"'), "lacks classes"),
         ("model.safetensors", lambda data: data[:-9], "model.safetensors is damaged"),
     ],
@@ -229,9 +219,9 @@ def test_every_pipeline_trains_the_same_model_on_real_data(pipeline, real_data, 
 
         pack(plain, data := tmp_path / "packed")
     settings = {"model": TROUBLED, "limit": 64, "batch_size": 16, "epochs": 1, "steps": 1, "device": "cpu"}
-    folder = train(TrainConfig(data=str(data), out=tmp_path / "run", pipeline=pipeline, **settings))
+    folder = train(data, out=tmp_path / "run", pipeline=pipeline, **settings).folder
     assert Run(folder).settings()["pipeline"] == pipeline
-    assert_same_run(folder, train(TrainConfig(data=str(plain), out=tmp_path / "plain", **settings)))
+    assert_same_run(folder, train(data=str(plain), out=tmp_path / "plain", **settings).folder)
 
 
 def test_mixed_sizes_without_a_held_out_split(tmp_path, capsys):

@@ -1,0 +1,26 @@
+"""Reading what earlier releases stored as if this one had."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+# For each key that format 1's config.json lacks, the value that runs without it behaved as. Never edit one.
+ADDED_SETTINGS: Mapping[str, Any] = {
+    "commands": [],
+    "norm": "linf",
+    "pixel_range": None,
+    "skip_unreadable": False,
+}
+# Where they are not today's. Format 1 did not store its command, so its runs are recognised by these.
+DEFAULTS_OF_FORMAT_1: Mapping[str, Any] = {"step_size": 0.007}
+
+
+def checkpoint_of_format_1(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> dict[str, Any]:
+    parts: dict[str, dict[str, Tensor]] = {"model": {}, "momentum": {}, "average": {}}
+    for key, tensor in tensors.items():
+        part, _, name = key.partition(".")
+        parts[part][name] = tensor
+    momenta = {name: {"momentum_buffer": tensor} for name, tensor in parts.pop("momentum").items()}
+    progress = {name: notes[name] for name in ("metrics", "tally", "scaler")}
+    return {**parts, "method": {}, "optimizer": {"state": momenta}, **progress}
