@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fastaug.augment.base import Compose, Transform
@@ -70,6 +71,7 @@ def reading(spec: RunSpec) -> dict[str, Any]:
     """The arguments that all of a run's loaders share."""
     return {
         "device": spec.device,
+        "memory_format": torch.channels_last,
         "pipeline": spec.runtime.pipeline,
         "skip_unreadable": spec.data.skip_unreadable,
     }

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from fastaug.common.precision import autocast
+from fastaug.common.ranks import rank
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.methods.base import Batch, Method, Prepared
 from fastaug.models.parallel import share_from_first_rank
@@ -151,17 +152,18 @@ class TrainStep:
             self._seen.index_fill_(0, indices, True)
 
     def merge_per_sample(self) -> None:
-        """Give every rank the rows that others have changed. Within an epoch, no two ranks share a sample."""
+        """Give every rank the rows that others have changed since this was last called."""
         if (seen := self._seen) is None:
             return
-        anywhere = seen.to(torch.uint8)
-        dist.all_reduce(anywhere, dist.ReduceOp.MAX)
+        own_number = rank() + 1
+        owner = seen.int() * own_number  # the last of the ranks that met a sample, or 0
+        dist.all_reduce(owner, dist.ReduceOp.MAX)
         for name in sorted(self.method.per_sample):
             buffer = self.method.get_buffer(name)
-            rows = (-1, *[1] * (buffer.ndim - 1))
-            changed = buffer.masked_fill(~seen.view(rows), 0)
+            owners = owner.view(-1, *[1] * (buffer.ndim - 1))
+            changed = buffer.masked_fill(owners != own_number, 0)
             dist.all_reduce(changed)
-            buffer.copy_(torch.where(anywhere.bool().view(rows), changed, buffer))
+            buffer.copy_(torch.where(owners > 0, changed, buffer))
         seen.zero_()
 
     def state(self) -> dict[str, Any]:

@@ -66,8 +66,10 @@ def test_every_unreadable_file_is_listed(without_extras, tmp_path, capsys):
 
     for name in bad:
         (tmp_path / name).write_bytes(good)
-    assert list(doctor._files(str(tmp_path))) == [("ok", f"every image of {tmp_path} can be read")]
-    ((verdict, text),) = doctor._files(str(tmp_path / "nowhere"))
+    *found, last = doctor._files(str(tmp_path), None)
+    assert last == ("ok", f"every image of {tmp_path} can be read")
+    assert {verdict for verdict, _ in found} == {"found"} and "[red]a, b" in str(found)
+    ((verdict, text),) = doctor._files(str(tmp_path / "nowhere"), None)
     assert verdict == "PROBLEM" and "nowhere does not exist" in text
 
 

@@ -79,7 +79,8 @@ def linear_run(folder, data, patterns, **settings):
     """A run folder of `Linear`, which opens with model=LINEAR."""
     run, classes = Run(folder), [str(label) for label in range(len(patterns))]
     identity = {"method": "standard", "model": LINEAR, "classes": classes, "channels": 3, "data": str(data)}
-    with run.writing(identity | {"size": None, "eps": EPS} | settings, {}):
+    with run.locked(resuming=False):
+        run.save_settings(identity | {"size": None, "eps": EPS} | settings, "")
         run.save_results(Linear(patterns), [])
     return run
 

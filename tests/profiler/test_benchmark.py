@@ -26,7 +26,7 @@ from tests.training.models import Viewing, with_bn
 from tests.training.test_distributed import torchrun
 
 MODEL = "tests.training.models:with_bn"
-QUICK = {"seconds": 0.01, "batch_size": 4, "steps": 1, "device": "cpu"}
+QUICK = {"seconds": 0.01, "batch_size": 4, "device": "cpu"}
 ONE_PAIR = {**QUICK, "pipeline": "stream", "backend": "numba"}
 IMAGES = torch.from_numpy(np.stack([picture(16, 16, seed) for seed in range(24)])).permute(0, 3, 1, 2)
 DATA = IMAGES, torch.arange(24) % 3
@@ -255,7 +255,7 @@ def test_earlier_results_and_other_files_are_kept(tmp_path, plotted):
         ({"model": with_bn(3).requires_grad_(False)}, "no weight that requires a gradient"),
         ({"method": "magic"}, "unknown method"),
         ({"batch_size": 0}, "batch_size must be"),
-        ({"batchsize": 8}, "no argument 'batchsize'"),
+        ({"batchsize": 8}, "no option 'batchsize'"),
         ({"seconds": 0}, "seconds must be above 0"),
         ({"seconds": float("inf")}, "seconds must be finite"),
         ({"backend": "triton"}, "CUDA device"),

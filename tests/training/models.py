@@ -6,6 +6,8 @@ import signal
 import torch
 from torch import nn
 
+import fastaug as fa
+
 
 def without_bn(num_classes=10):
     return nn.Sequential(
@@ -62,3 +64,37 @@ def batch(count=8, side=12, device="cpu"):
     generator = torch.Generator().manual_seed(count)
     levels = torch.randint(256, (count, side, side, 3), generator=generator).permute(0, 3, 1, 2)
     return (levels / 255).to(device), torch.randint(10, (count,), generator=generator).to(device)
+
+
+def mistaken(num_classes):
+    model = with_bn(num_classes)
+    model.register_forward_hook(lambda module, inputs, logits: logits if not module.training else len(5))
+    return model
+
+
+def with_a_spare_layer(num_classes):
+    model = with_bn(num_classes)
+    model[-1].spare = nn.Linear(2, 2)
+    return model
+
+
+class Remembering(fa.Method):
+    """Has a weight, a counter and state for each sample, and calls the model twice."""
+
+    def __init__(self, at_step=lambda step: None):
+        super().__init__()
+        self.temperature, self._at_step = nn.Parameter(torch.ones(())), at_step
+        self.register_buffer("steps", torch.zeros(()))
+
+    def setup(self, data):
+        self.register_per_sample("visits", torch.zeros(data.samples, dtype=torch.int64))
+        self.register_per_sample("logits", torch.zeros(data.samples, data.classes))
+
+    def loss(self, model, prepared):
+        images, rows = prepared["images"], prepared["indices"]
+        logits = (model(images) + model(images.flip(3))).float() / self.temperature
+        loss = nn.functional.cross_entropy(logits + self.logits[rows] / (1 + self.steps), prepared["labels"])
+        self.logits[rows] = logits.detach()
+        self.visits[rows] += 1
+        self._at_step(self.steps.add_(1))
+        return loss

@@ -1,6 +1,8 @@
 """What each of two ranks runs for `test_distributed.py`; all in one job, because starting one is slow."""
 
 import os
+import signal
+from contextlib import suppress
 import sys
 import weakref
 from pathlib import Path
@@ -14,8 +16,10 @@ from fastaug.common.trees import leaves
 from fastaug.training.registry import METHODS
 from fastaug.training.step import TrainStep
 from tests.methods.test_methods import later, ready
-from tests.training.models import batch, seeded, with_bn
+from tests.training.models import Remembering, batch, seeded, with_bn
 from tests.training.test_trainer import run_train
+from tests.training.test_own_objects import IMAGES, LABELS
+from fastaug.training.signals import Stopped
 
 BN_FREE = ["--model", "tests.training.models:without_bn", "--method", "trades", "--precision", "fp32"]
 STAGED = {
@@ -50,6 +54,17 @@ def run(out, rank):
     codes.append(run_train(out / "parts", "--batch-size", "8"))
     for name, options in STAGED.items():
         codes.append(run_train(out / name, "--method", name, "--batch-size", "4", *options))
+    codes.append(run_train(out / "spare", "--batch-size", "8", "--model", "tests.training.models:with_a_spare_layer"))
+
+    def remember(name, stop_at=None):
+        method = Remembering(lambda step: step == stop_at and rank and os.kill(os.getpid(), signal.SIGTERM))
+        with suppress(Stopped):
+            fa.train((IMAGES, LABELS), model=seeded(with_bn, 2), method=method, out=out / name, epochs=3, batch_size=4)
+        return method.state_dict()
+
+    seen["own method"] = remember("own whole")
+    remember("own parts", stop_at=5)
+    seen["own method, resumed"] = remember("own parts")
     torch.save({"seen": seen, "codes": codes}, out / f"rank{rank}.pt")
 
 

@@ -30,7 +30,7 @@ def job(tmp_path_factory):
     return out, result, [torch.load(out / f"rank{rank}.pt") for rank in range(2)]
 
 
-@pytest.mark.parametrize("name", [*METHODS, "own loop"])
+@pytest.mark.parametrize("name", [*METHODS, "own loop", "own method"])
 def test_ranks_stay_equal(name, job):
     first, second = (rank["seen"][name] for rank in job[2])
     torch.testing.assert_close(first, second, rtol=0, atol=0)
@@ -49,17 +49,23 @@ def test_a_bn_free_model_matches_one_process_on_the_global_batch(job, tmp_path):
 
 def test_a_signal_to_one_rank_stops_both_and_resuming_is_exact(job):
     out, _, ranks = job
-    assert [rank["codes"] for rank in ranks] == [[0, 0, 143, 0, 0, 0]] * 2
+    assert [rank["codes"] for rank in ranks] == [[0, 0, 143, 0, 0, 0, 0]] * 2
     assert_same_run(out / "parts", out / "whole")
+
+
+def test_per_sample_state_follows_its_sample_between_ranks_and_resumes(job):
+    seen = job[2][1]["seen"]
+    assert seen["own method"]["visits"].tolist() == [3] * 24
+    torch.testing.assert_close(seen["own method, resumed"], seen["own method"], rtol=0, atol=0)
 
 
 def test_only_the_first_rank_prints(job):
     result = job[1]
     assert (
-        result.stderr.count("Epoch 3/3: ") == 5
+        result.stderr.count("Epoch 3/3: ") == 6
         and result.stderr.count("stopped after step 2 of epoch 2") == 1
     )
-    assert result.stdout.lower().count("clean") == 5
+    assert result.stdout.lower().count("clean") == 6
 
 
 def test_another_number_of_ranks_is_refused(job, capsys):
