@@ -26,10 +26,11 @@ class _Objective(nn.Module):
 
     def __init__(self, network: nn.Module, method: Method, own_weights: list[Tensor]) -> None:
         super().__init__()
-        self.network, self.own_weights, self._loss = network, nn.ParameterList(own_weights), method.loss
+        self.network, self.own_weights = network, nn.ParameterList(own_weights)
+        self._methods = [method]  # not as a submodule, whose buffers DDP would overwrite
 
     def forward(self, prepared: Prepared) -> Tensor:
-        return self._loss(self.network, prepared)
+        return self._methods[0].loss(self.network, prepared)
 
 
 class TrainStep:

@@ -108,7 +108,7 @@ def _described(value: Any) -> str:
     """What shows that an object is not the one that a run began with. Data has a digest of its own."""
     text = repr(value) if callable(value) else ""
     if isinstance(value, Method):
-        text = repr(
+        text += repr(
             [
                 (path, name, each)
                 for path, module in value.named_modules()

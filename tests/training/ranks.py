@@ -2,9 +2,9 @@
 
 import os
 import signal
-from contextlib import suppress
 import sys
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -14,12 +14,12 @@ import fastaug as fa
 from fastaug.common.ranks import process_group
 from fastaug.common.trees import leaves
 from fastaug.training.registry import METHODS
+from fastaug.training.signals import Stopped
 from fastaug.training.step import TrainStep
 from tests.methods.test_methods import later, ready
 from tests.training.models import Remembering, batch, seeded, with_bn
-from tests.training.test_trainer import run_train
 from tests.training.test_own_objects import IMAGES, LABELS
-from fastaug.training.signals import Stopped
+from tests.training.test_trainer import run_train
 
 BN_FREE = ["--model", "tests.training.models:without_bn", "--method", "trades", "--precision", "fp32"]
 STAGED = {
@@ -54,12 +54,21 @@ def run(out, rank):
     codes.append(run_train(out / "parts", "--batch-size", "8"))
     for name, options in STAGED.items():
         codes.append(run_train(out / name, "--method", name, "--batch-size", "4", *options))
-    codes.append(run_train(out / "spare", "--batch-size", "8", "--model", "tests.training.models:with_a_spare_layer"))
+    codes.append(
+        run_train(out / "spare", "--batch-size", "8", "--model", "tests.training.models:with_a_spare_layer")
+    )
 
     def remember(name, stop_at=None):
         method = Remembering(lambda step: step == stop_at and rank and os.kill(os.getpid(), signal.SIGTERM))
         with suppress(Stopped):
-            fa.train((IMAGES, LABELS), model=seeded(with_bn, 2), method=method, out=out / name, epochs=3, batch_size=4)
+            fa.train(
+                (IMAGES, LABELS),
+                model=seeded(with_bn, 2),
+                method=method,
+                out=out / name,
+                epochs=3,
+                batch_size=4,
+            )
         return method.state_dict()
 
     seen["own method"] = remember("own whole")

@@ -46,7 +46,9 @@ def test_no_damaged_checkpoint_loads_or_costs_the_model(tmp_path, capsys):
     assert run_train(tmp_path, "--method", "standard") == 0
     good, checkpoint = contents(tmp_path), tmp_path / "checkpoint.safetensors"
     size = len(good[checkpoint.name])
-    for place in np.random.default_rng(0).integers(size, size=20).tolist() + list(range(size - 2000, size, 400)):
+    for place in np.random.default_rng(0).integers(size, size=20).tolist() + list(
+        range(size - 2000, size, 400)
+    ):
         flip_a_bit(checkpoint, place)
         assert run_train(tmp_path, "--method", "standard") == 1, place
         assert "checkpoint.safetensors is damaged" in capsys.readouterr().err
@@ -67,7 +69,7 @@ def test_a_checkpoint_without_a_checksum_is_held_against_its_model(tmp_path, cap
 
 
 def test_a_bad_held_out_image_does_not_cost_the_epoch(tmp_path, capsys):
-    options = [*write_photos(tmp_path / "data"), "--pipeline", "stream"]
+    options = [*write_photos(tmp_path / "data", 64), "--pipeline", "stream"]
     assert run_train(tmp_path / "whole", *options) == 0
     good = (damaged := tmp_path / "data/test/b/03.png").read_bytes()
     damaged.write_bytes(good[:100])
@@ -75,7 +77,7 @@ def test_a_bad_held_out_image_does_not_cost_the_epoch(tmp_path, capsys):
     message = capsys.readouterr().err
     assert "03.png" in message and "The epoch is saved" in message
     damaged.write_bytes(good)
-    assert run_train(tmp_path / "run", *options) == 0 and "Resuming: 3 of 9" in capsys.readouterr().err
+    assert run_train(tmp_path / "run", *options) == 0 and "Resuming: 8 of 24" in capsys.readouterr().err
     assert_same_run(tmp_path / "run", tmp_path / "whole")
 
 
@@ -87,12 +89,17 @@ def test_a_whole_job_skips_damaged_images_when_asked(pipeline, tmp_path, capsys)
     assert run_train(tmp_path / "run", *options) == 0
     printed = capsys.readouterr()
     assert "00.png" in printed.err and "03.png" in printed.err and "23 held-out images" in printed.out
-    assert all((line["accuracy"] * 23) % 1 == pytest.approx(0, abs=1e-9) for line in metrics_of(tmp_path / "run"))
+    assert all(
+        (line["accuracy"] * 23) % 1 == pytest.approx(0, abs=1e-9) for line in metrics_of(tmp_path / "run")
+    )
 
 
 def test_a_whole_job_follows_the_pixel_range(tmp_path):
     levels, labels = np.random.default_rng(0).integers(256, size=(32, 8, 8, 3)), np.arange(32) % 2
-    for name, images, options in (("bytes", levels.astype("u1"), []), ("wide", levels * 16.0, ["--pixel-range", "0", "4080"])):
+    for name, images, options in (
+        ("bytes", levels.astype("u1"), []),
+        ("wide", levels * 16.0, ["--pixel-range", "0", "4080"]),
+    ):
         np.savez(data := tmp_path / f"{name}.npz", images=images, labels=labels)
         assert run_train(tmp_path / name, "--data", str(data), "--method", "standard", *options) == 0
     assert_same_run(tmp_path / "wide", tmp_path / "bytes")

@@ -58,7 +58,9 @@ def break_graphs(monkeypatch, how):
         monkeypatch.setattr(cuda_graphs.Graphed, "_capture", raising)
     else:  # replays on the inputs that it was captured with
         recording = cuda_graphs._Recording
-        monkeypatch.setattr(cuda_graphs, "_Recording", lambda g, slots, out: recording(g, [s.clone() for s in slots], out))
+        monkeypatch.setattr(
+            cuda_graphs, "_Recording", lambda g, slots, out: recording(g, [s.clone() for s in slots], out)
+        )
 
 
 def break_compiling(monkeypatch, how):
@@ -102,7 +104,9 @@ def test_a_broken_path_is_dropped(breaker, how, dropped, kept, plain, tmp_path, 
 
 
 @pytest.mark.parametrize("compiled_seconds", [0.5, 2.0])
-def test_a_long_run_keeps_the_faster_of_folding_and_compiling(compiled_seconds, tmp_path, monkeypatch, caplog):
+def test_a_long_run_keeps_the_faster_of_folding_and_compiling(
+    compiled_seconds, tmp_path, monkeypatch, caplog
+):
     timed = selfcheck._seconds
 
     def scripted(step, batch, *, graphs, compile):

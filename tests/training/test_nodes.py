@@ -18,7 +18,9 @@ def on_two_nodes(folders, *arguments, **environment):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    launcher = f"torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1 --master-port {port}"
+    launcher = (
+        f"torch.distributed.run --nnodes 2 --nproc-per-node 1 --master-addr 127.0.0.1 --master-port {port}"
+    )
     paths = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     environment = os.environ | {"PYTHONPATH": paths, "CUDA_VISIBLE_DEVICES": "", **environment}
     agents = []
@@ -27,7 +29,11 @@ def on_two_nodes(folders, *arguments, **environment):
         with (folder / "log").open("w") as log:
             agents.append(
                 subprocess.Popen(
-                    [sys.executable, "-m", *command, *arguments], cwd=folder, env=environment, stdout=log, stderr=log
+                    [sys.executable, "-m", *command, *arguments],
+                    cwd=folder,
+                    env=environment,
+                    stdout=log,
+                    stderr=log,
                 )
             )
     try:

@@ -17,14 +17,18 @@ from fastaug.training.spec import DEFINING, identity, resolve
 from tests.compat.test_version_1 import stored
 from tests.training.test_trainer import TROUBLED, assert_same_run, contents, metrics_of, run_train
 
-SMALL = "--limit 20 --batch-size 10 --epochs 2 --device cpu".split()
+SMALL = ["--limit", "20", "--batch-size", "10", "--epochs", "2", "--device", "cpu"]
 # For each option of the methods, a value that is no method's default.
 OTHERS = {
     **{"lambda1": 3, "lambda2": 3, "beta": 3, "alpha": 3, "steps": 3, "step_size": 0.1, "cutout": 0.25},
     **{"policy": "trivialaugment", "num_ops": 3, "magnitude": 3, "selection": "random", "heavy": "types"},
     **{"extra_ops": 3, "warm_up": 0.5, "sigmas": 3, "temperature": 3},
 }
-CONTEXTS = [{}, {"selection": "detector"}, {"selection": "heavy", "policy": "randaugment", "heavy": "magnitude"}]
+CONTEXTS = [
+    {},
+    {"selection": "detector"},
+    {"selection": "heavy", "policy": "randaugment", "heavy": "magnitude"},
+]
 
 
 def built(spec):
@@ -32,7 +36,12 @@ def built(spec):
     idle = {"sigmas", "temperature"} if spec.dualaug.selection != "detector" else set()
     idle |= {"warm_up", "extra", "heavy"} if spec.dualaug.selection == "basic" else set()
     return [
-        (path, type(module), {k: repr(v) for k, v in vars(module).items() if k[0] != "_" and k not in idle})
+        (
+            path,
+            module.extra_repr() * isinstance(module, fa.Attack),
+            type(module),
+            {k: repr(v) for k, v in vars(module).items() if k[0] != "_" and k not in idle},
+        )
         for path, module in method.named_modules()
         if not idle & {*path.split(".")}
     ]
@@ -63,7 +72,12 @@ def test_a_recipe_sets_any_option_and_flags_override_it(monkeypatch):
     options = {"data": "cifar10", "lambda2": 8, "eps": "4/255", "flip": False, "precision": "fp32"}
     monkeypatch.setitem(RECIPES, "mine", Recipe(options, {}))
     spec = resolve(recipe="mine")
-    assert (spec.loss.lambda2, spec.attack.eps, spec.data.flip, spec.runtime.precision) == (8, 4 / 255, False, "fp32")
+    assert (spec.loss.lambda2, spec.attack.eps, spec.data.flip, spec.runtime.precision) == (
+        8,
+        4 / 255,
+        False,
+        "fp32",
+    )
     assert resolve(recipe="mine", lambda2=1).loss.lambda2 == 1
 
 
@@ -75,7 +89,9 @@ def test_help_is_grouped_and_shows_defaults(capsys):
     assert "attack options" in text and "(default: 0.031)" in text and "(default: 128)" in text
 
 
-@pytest.mark.parametrize("options", ["--method trades --eps 8/255 --steps 1", "--method fixmatch --labels 10"])
+@pytest.mark.parametrize(
+    "options", ["--method trades --eps 8/255 --steps 1", "--method fixmatch --labels 10"]
+)
 def test_the_stored_file_repeats_the_run(options, tmp_path):
     assert main(["train", *SMALL, *options.split(), "--out", str(tmp_path / "a")]) == 0
     again = ["--config", str(tmp_path / "a/config.toml"), "--device", "cpu", "--out", str(tmp_path / "b")]
@@ -86,8 +102,8 @@ def test_the_stored_file_repeats_the_run(options, tmp_path):
 
 
 def test_a_file_as_people_write_it(tmp_path):
-    text = '\ufeffmethod = "pgdat"\r\nbatch-size = 10\r\nlimit = 20\r\n[attack]\r\neps = "2/255"\r\nsteps = 9\r\n'
-    (path := tmp_path / "mine.toml").write_text(text, newline="")
+    lines = ['method = "pgdat"', "batch-size = 10", "limit = 20", "[attack]", 'eps = "2/255"', "steps = 9"]
+    (path := tmp_path / "mine.toml").write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
     settings = fa.train(config=path, steps=1, epochs=1, out=tmp_path / "run").settings()
     assert [settings[name] for name in ("method", "batch_size", "eps", "steps")] == ["pgdat", 10, 2 / 255, 1]
 

@@ -23,7 +23,9 @@ from tests.training.models import Remembering, batch, seeded, with_bn
 from tests.training.test_trainer import ROOT, assert_same_run, metrics_of
 
 LABELS = np.arange(24) % 2
-IMAGES = (np.random.default_rng(0).integers(50, size=(24, 32, 32, 3)) + 200 * LABELS[:, None, None, None]).astype("u1")
+IMAGES = (
+    np.random.default_rng(0).integers(50, size=(24, 32, 32, 3)) + 200 * LABELS[:, None, None, None]
+).astype("u1")
 QUICK = {"epochs": 3, "batch_size": 8, "device": "cpu"}
 OPTIMIZERS = {
     "AdamW": partial(torch.optim.AdamW, lr=0.01),
@@ -51,7 +53,14 @@ def test_a_step_equals_the_optimisers_own_loop(name):
 def test_the_optimisers_and_the_methods_state_resume_exactly(name, tmp_path):
     def train(out, stop_at=None):
         method = Remembering(lambda step: step == stop_at and os.kill(os.getpid(), signal.SIGTERM))
-        fa.train((IMAGES, LABELS), model=seeded(with_bn, 2), method=method, optimizer=OPTIMIZERS[name], out=out, **QUICK)
+        fa.train(
+            (IMAGES, LABELS),
+            model=seeded(with_bn, 2),
+            method=method,
+            optimizer=OPTIMIZERS[name],
+            out=out,
+            **QUICK,
+        )
         return method
 
     whole = train(tmp_path / "whole")
@@ -64,9 +73,13 @@ def test_the_optimisers_and_the_methods_state_resume_exactly(name, tmp_path):
 
 def test_a_model_is_trained_in_place_and_each_epoch_is_reported(tmp_path, capsys):
     model, seen = seeded(with_bn, 2), []
-    dataset = torch.utils.data.TensorDataset(torch.from_numpy(IMAGES).permute(0, 3, 1, 2), torch.tensor(LABELS))
+    dataset = torch.utils.data.TensorDataset(
+        torch.from_numpy(IMAGES).permute(0, 3, 1, 2), torch.tensor(LABELS)
+    )
     objects = {"model": model, "method": fa.TRADES(attack=fa.PGD(0.01, steps=1)), "on_epoch": seen.append}
-    run = fa.train(dataset, validation=(IMAGES[:6], LABELS[:6]), out=tmp_path, **objects, **QUICK | {"epochs": 8})
+    run = fa.train(
+        dataset, validation=(IMAGES[:6], LABELS[:6]), out=tmp_path, **objects, **QUICK | {"epochs": 8}
+    )
     assert seen == metrics_of(tmp_path) and seen[-1]["accuracy"] == 1
     assert (run.settings()["eps"], run.settings()["held_out"]) == (0.01, True)
     torch.testing.assert_close(fa.load_model(run, with_bn(2)).state_dict(), model.state_dict())
@@ -106,9 +119,13 @@ def test_objects_that_cannot_serve_are_refused(options, message, tmp_path):
 
 @pytest.mark.parametrize("kind", ["auxiliary logits", "one logit"])
 def test_other_outputs_train(kind, tmp_path):
-    model = with_bn(1) if kind == "one logit" else torchvision.models.googlenet(num_classes=2, init_weights=False)
+    model = (
+        with_bn(1) if kind == "one logit" else torchvision.models.googlenet(num_classes=2, init_weights=False)
+    )
     before = copy.deepcopy(next(model.parameters()))
-    fa.train((IMAGES[:8], LABELS[:8]), model=model, method="pgdat", steps=1, out=tmp_path, **QUICK | {"epochs": 1})
+    fa.train(
+        (IMAGES[:8], LABELS[:8]), model=model, method="pgdat", steps=1, out=tmp_path, **QUICK | {"epochs": 1}
+    )
     assert not torch.equal(next(model.parameters()), before)
 
 
@@ -116,13 +133,19 @@ def test_training_leaves_the_process_as_it_was(tmp_path, monkeypatch):
     cudnn, seen = torch.backends.cudnn, []
     monkeypatch.setattr(cudnn, "deterministic", True)
     monkeypatch.setattr(cudnn.conv, "fp32_precision", "tf32")
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
 
     def look(*_):
         seen.append((cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision))
 
     for precision in ("bf16", "fp32"):
-        fa.train(method="standard", limit=10, epochs=1, precision=precision, on_epoch=look, out=tmp_path / precision)
+        fa.train(
+            method="standard",
+            limit=10,
+            epochs=1,
+            precision=precision,
+            on_epoch=look,
+            out=tmp_path / precision,
+        )
     look()
     assert seen == [(True, False, "tf32"), (True, False, "ieee"), (True, False, "tf32")]
 
@@ -130,7 +153,7 @@ def test_training_leaves_the_process_as_it_was(tmp_path, monkeypatch):
 def test_the_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.savez("data.npz", x_train=IMAGES, y_train=LABELS, x_test=IMAGES[:6], y_test=LABELS[:6])
-    monkeypatch.setattr(sys, "argv", "own_method.py data.npz --epochs 8 --batch-size 4".split())
+    monkeypatch.setattr(sys, "argv", ["own_method.py", "data.npz", "--epochs", "8", "--batch-size", "4"])
     path = Path(ROOT, "examples", "own_method.py")
     run = runpy.run_path(str(path))["run"]
     assert metrics_of(run.folder)[-1]["accuracy"] == 1 and "'confidence'" in capsys.readouterr().out
