@@ -176,3 +176,47 @@ def test_a_wrong_range_is_refused_again(device):
     for _ in range(2):
         with pytest.raises(ValueError, match="range"):
             attack(model, images - 2)
+
+
+def test_by_default_it_attacks_the_labels_if_there_are_any():
+    model, (images, labels) = seeded(with_bn), batch()
+    assert torch.equal(
+        fa.PGD(seed=0)(model, images, labels), fa.PGD(loss="ce", seed=0)(model, images, labels)
+    )
+    assert torch.equal(fa.PGD(seed=0)(model, images), fa.PGD(loss="kl", seed=0)(model, images))
+
+
+@pytest.mark.parametrize("eps", [1 / 255, 0.031, 0.3, 1])
+@pytest.mark.parametrize("steps", [1, 2, 10, 100])
+def test_the_default_step_reaches_the_worst_corner_for_a_linear_model(eps, steps):
+    model, (images, labels) = seeded(lambda: nn.Sequential(nn.Flatten(), nn.Linear(432, 2))), batch()
+    labels, weight = labels % 2, model[1].weight.detach()
+    corner = (images + eps * (weight[1 - labels] - weight[labels]).sign().view(images.shape)).clamp(0, 1)
+    torch.testing.assert_close(fa.PGD(eps, steps=steps, seed=0)(model, images, labels), corner)
+
+
+def test_the_default_step_is_the_papers_and_follows_a_schedule():
+    attack, fixed = fa.PGD(), fa.PGD(step_size=0.01)
+    assert attack.step_size == 0.007
+    attack.eps = fixed.eps = 0.062
+    assert (attack.step_size, fixed.step_size) == (0.014, 0.01)
+
+
+@pytest.mark.parametrize("loss", ["ce", "cw"])
+def test_soft_labels_follow_autograd(loss):
+    model, (images, labels) = seeded(with_bn).double().eval(), batch()
+    images, hot = images.double(), F.one_hot(labels, 10).double()
+    targets, attack = 0.7 * hot + 0.3 * hot.roll(3, 1), fa.PGD(0.03, 0.03, 1, loss, random_start=False)
+    logits = model(images.requires_grad_())
+    margins = (logits[:, None] - 1e4 * torch.eye(10)).amax(2) - logits
+    objective = F.cross_entropy(logits, targets) if loss == "ce" else (targets * margins).sum()
+    expected = (images + 0.03 * torch.autograd.grad(objective, images)[0].sign()).clamp(0, 1)
+    torch.testing.assert_close(attack(model, images, targets), expected)
+    assert torch.equal(attack(model, images, hot), attack(model, images, labels))
+
+
+def test_it_makes_one_pass_for_each_step():
+    model, passes = seeded(with_bn), []
+    model.register_forward_hook(lambda *_: passes.append(1))
+    fa.PGD(steps=3)(model, *batch())
+    assert len(passes) == 3

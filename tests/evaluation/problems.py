@@ -31,7 +31,7 @@ class Linear(nn.Module):
         self.weight, self.bias = nn.Parameter(weight.clone()), nn.Parameter(-0.5 * weight.sum(1))
 
     def forward(self, images):
-        return images.view(len(images), -1) @ self.weight.T + self.bias
+        return images.view(images.shape[0], -1) @ self.weight.T + self.bias
 
 
 def truly_robust(model, images, labels, eps):

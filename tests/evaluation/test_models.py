@@ -1,7 +1,10 @@
 """What `fa.evaluate` accepts and refuses, and what it leaves behind."""
 
 import copy
+import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -165,3 +168,9 @@ class Detached(Linear):
 def test_bad_input_gets_a_message_that_names_the_cause(model, data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fa.evaluate(model, fa.Loader(DATA, 16, **data) if isinstance(data, dict) else data, **options)
+
+
+def test_the_process_is_left_as_it_was_under_old_and_new_precision_settings():
+    command = [sys.executable, "-m", "tests.evaluation.process_state"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr

@@ -144,3 +144,60 @@ def test_packed_weights_serve_this_cpu():
     x = torch.zeros(2, 16, 4, 4).contiguous(memory_format=torch.channels_last)
     assert onednn.serves(x) == torch.backends.cpu.get_cpu_capability().startswith("AVX")
     assert not onednn.serves(x.contiguous()) and not onednn.serves(x.double())
+
+
+@pytest.mark.parametrize("name", ["wrn-10-1", "resnet18-cifar"])
+def test_swapping_every_relu_leaves_none_folded_or_not(name):
+    model, (images, _) = trained(seeded(fa.create_model, name)), batch(2)
+    for parent in list(model.modules()):
+        for key, child in parent.named_children():
+            if isinstance(child, nn.ReLU):
+                setattr(parent, key, nn.SiLU())
+    with torch.profiler.profile() as profile:
+        expected = output_and_gradient(model, images)
+    assert not any("relu" in event.name for event in profile.events())
+    with folded(model):
+        torch.testing.assert_close(output_and_gradient(model, images), expected)
+
+
+def test_a_global_hook_sees_every_layer():
+    model, seen = seeded(fa.create_model, "wrn-10-1"), set()
+    with nn.modules.module.register_module_forward_hook(lambda module, *_: seen.add(module)):
+        fa.PGD(steps=1)(model, *batch(2))
+    assert seen >= set(model.modules())
+
+
+class Altered:
+    """torch's oneDNN operators, with one of them missing or giving other results."""
+
+    def __init__(self, name, missing):
+        self.name, self.missing = name, missing
+
+    def __getattr__(self, name):
+        operator = getattr(torch.ops.mkldnn, name)
+        if name == self.name and self.missing:
+            raise AttributeError(name)
+        return (lambda *given: operator(*given) + 1) if name == self.name else operator
+
+
+@pytest.mark.parametrize(
+    ("name", "missing"),
+    [
+        ("_is_mkldnn_bf16_supported", True),
+        ("_reorder_convolution_weight", True),
+        ("_convolution_transpose_pointwise", True),
+        ("_convolution_pointwise", False),
+    ],
+)
+def test_without_onednns_operators_it_warns_once_and_is_right(name, missing, monkeypatch, caplog, request):
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        pytest.skip("needs an x86 CPU")
+    monkeypatch.setattr(onednn, "_OPS", Altered(name, missing))
+    onednn._proven_dtypes.cache_clear()
+    request.addfinalizer(onednn._proven_dtypes.cache_clear)
+    model, (images, _) = trained(seeded(fa.create_model, "wrn-10-1")), batch(2)
+    expected = output_and_gradient(model, images)
+    for _ in range(2):
+        with folded(model):
+            torch.testing.assert_close(output_and_gradient(model, images), expected, rtol=1e-4, atol=1e-5)
+    assert caplog.text.count("oneDNN") == 1
