@@ -5,11 +5,12 @@ import logging
 import numpy as np
 import torch
 
+from fastaug.common.ranks import from_all_ranks
 from fastaug.evaluation.class_order import logit_order
 from fastaug.evaluation.network import Network
 from fastaug.evaluation.samples import Samples
 from fastaug.models import outputs
-from fastaug.models.randomness import differ, seeded_generators
+from fastaug.models.randomness import differ, generator_states, seeded_generators
 
 _TRIES = 4  # a model may pick one of a few transforms, and so repeat itself by chance
 logger = logging.getLogger("fastaug")
@@ -46,11 +47,37 @@ def _check_single_column(name: str, network: Network, samples: Samples) -> None:
         )
 
 
+def _check_probabilities(name: str, network: Network, samples: Samples, attacked: bool) -> None:
+    with torch.enable_grad():
+        scores = network.scores(samples.examples.clone().requires_grad_())
+    network.gives_probabilities = outputs.are_probabilities(scores)
+    if network.gives_probabilities and attacked:
+        lost = samples.collect("Reading outputs", lambda b: outputs.saturated(network.scores(b.images)))
+        if lost.any():
+            raise ValueError(outputs.SATURATED)
+    elif not network.gives_probabilities and scores.shape[1] == 1 and outputs.may_be_probabilities(scores):
+        _check_single_column(name, network, samples)
+
+
 def acquaint(
-    name: str, network: Network, samples: Samples, seed: int, *, classes_given: bool, attacked: bool
+    name: str,
+    network: Network,
+    samples: Samples,
+    seed: int,
+    *,
+    classes_given: bool,
+    attacked: bool,
+    pressed: bool,
 ) -> int:
-    """Set the network up for these samples, or say why it cannot be measured. Returns its class count."""
-    scores = network.scores(samples.examples)
+    """Set the network up for these samples, or say why it cannot be measured. Returns its class count.
+
+    Blank images show most habits. Real ones are used to confirm them, and before a model is `pressed` for
+    its worst case, which any randomness that went unnoticed would spoil.
+    """
+    blank = torch.zeros_like(samples.examples[:2])
+    before = generator_states(blank.device)
+    scores = network.scores(blank)
+    has_drawn = generator_states(blank.device) != before
     count = max(scores.shape[1], 2)
     names = samples.loader.source.names
     order = logit_order(name, network.model, count, names, classes_given)
@@ -62,15 +89,9 @@ def acquaint(
     if order is not None:
         rest = np.setdiff1d(np.arange(count), order)
         network.order = torch.tensor([*order, *rest.tolist()], device=scores.device)
-    if outputs.may_be_probabilities(scores):
-        with torch.enable_grad():
-            traced = network.scores(samples.examples.clone().requires_grad_())
-        network.gives_probabilities = outputs.are_probabilities(traced)
-        if not network.gives_probabilities and scores.shape[1] == 1:
-            _check_single_column(name, network, samples)
-    if attacked and network.gives_probabilities:
-        lost = samples.collect("Reading outputs", lambda b: outputs.saturated(network.scores(b.images)))
-        if lost.any():
-            raise ValueError(outputs.SATURATED)
-    _check_randomness(name, network, samples, seed, attacked)
+    if outputs.may_be_probabilities(scores) or scores.isnan().any():
+        _check_probabilities(name, network, samples, attacked)
+    # The ranks must agree, and another thread may have drawn on just one.
+    if any(from_all_ranks(pressed or has_drawn or differ(scores, network.scores(blank)))):
+        _check_randomness(name, network, samples, seed, attacked)
     return count

@@ -27,7 +27,8 @@ def _weights(model: nn.Module) -> list[Tensor]:
     """Frozen TorchScript holds them as constants of its graph."""
     if (tensors := _tensors(model)) or not isinstance(model, torch.jit.ScriptModule):
         return tensors
-    constants = [node.output().toIValue() for node in model.graph.findAllNodes("prim::Constant")]
+    graph: Any = model.graph
+    constants = [node.output().toIValue() for node in graph.findAllNodes("prim::Constant")]
     return [each for each in constants if isinstance(each, Tensor) and each.ndim and not each.is_mkldnn]
 
 

@@ -25,7 +25,8 @@ from fastaug.models.randomness import seeded_generators
 
 DEFAULT_MEASURES = ("clean", *adversarial.PAPER_ATTACKS, "transfer", "occlusion", "worst_case")
 MEASURES = (*DEFAULT_MEASURES, "autoattack")
-_WHITE_BOX = {*adversarial.PAPER_ATTACKS, "worst_case", "autoattack"}
+_PRESSING = {"worst_case": STRONG, "autoattack": "autoattack"}
+_WHITE_BOX = {*adversarial.PAPER_ATTACKS, *_PRESSING}
 GENERATED = "generated"
 logger = logging.getLogger("fastaug")
 
@@ -106,8 +107,9 @@ class Examination:
                 self._request.seed,
                 classes_given=self._classes_given,
                 attacked=is_source or not _WHITE_BOX.isdisjoint(wanted),
+                pressed=any(each.lacks(test) for name, test in _PRESSING.items() if name in wanted),
             )
-            each.findings.randomised = each.network.judging_seed is not None
+            each.findings.randomised |= each.network.judging_seed is not None
         if "autoattack" in wanted:
             adversarial.check_autoattack(min(classes.values()))
         self._test("Clean", [(each, "clean") for each in subjects], lambda batch: batch.images)

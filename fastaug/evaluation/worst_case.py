@@ -57,6 +57,7 @@ class Findings:
         for earlier in stored:
             if earlier.setting == self.setting:
                 self.outcomes = earlier.outcomes | self.outcomes
+                self.randomised |= earlier.randomised
                 self.attackers = {each.weights: each.source for each in earlier.transfer} | self.attackers
                 known = list(map(same_set, self.corruptions))
                 self.corruptions += [each for each in earlier.corruptions if same_set(each) not in known]

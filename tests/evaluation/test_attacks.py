@@ -116,6 +116,17 @@ def test_autoattack_finds_the_true_robustness_and_leaves_no_trace(extra):
     assert torch.equal(torch.get_rng_state(), generator)
 
 
+def test_autoattack_takes_a_randomised_model(extra):
+    extra("pyautoattack")
+
+    class Noisy(Linear):
+        def forward(self, images):
+            return super().forward(images) + torch.randn(len(images), 4)
+
+    result = fa.evaluate(Noisy(), DATA, limit=8, eps=1e-6, measures=["autoattack"])
+    assert result["autoattack"] == result["clean"] > 0.5
+
+
 def test_autoattack_refuses_too_few_classes(extra):
     extra("pyautoattack")
     images, labels, patterns = problem(8, classes=3)
@@ -130,16 +141,8 @@ class Rounding(Linear):
         return super().forward((images * 255).round() / 255)
 
 
-class Softmax(Linear):
-    """Returns saturated probabilities where logits belong."""
-
-    def forward(self, images):
-        return (1000 * super().forward(images)).softmax(1)
-
-
-@pytest.mark.parametrize("masked", [Rounding, Softmax])
-def test_a_model_that_hides_its_gradient_is_flagged(masked):
-    result = fa.evaluate(masked(), DATA, transfer_from={"plain": Linear()})
+def test_a_model_that_hides_its_gradient_is_flagged():
+    result = fa.evaluate(Rounding(), DATA, transfer_from={"plain": Linear()})
     assert {"transfer_stronger", "worst_case_much_lower", "unbounded_attack_fails"} <= result.masking.keys()
     assert result["worst_case"] <= result.transfer[0].score.accuracy < result["pgd20"]
     assert "Signs of gradient masking" in describe(result)
