@@ -3,6 +3,7 @@
 import sys
 import time
 from contextlib import nullcontext
+from functools import wraps
 from types import SimpleNamespace
 
 import torch
@@ -103,20 +104,20 @@ def _cuda_functions(capability):
     }
 
 
-def _share_the_autocast_of_the_cpu():
-    def real(device_type):
-        return "cpu" if device_type == "cuda" else device_type
+def _with_cpu_for_cuda(function):
+    @wraps(function)  # Dynamo reads the signature
+    def call(*arguments, **options):
+        if options.get("device_type") == "cuda":
+            options["device_type"] = "cpu"
+        return function(*["cpu" if each == "cuda" else each for each in arguments or ["cuda"]], **options)
 
-    create, is_enabled, dtype_of = (
-        torch.autocast.__init__,
-        torch.is_autocast_enabled,
-        torch.get_autocast_dtype,
-    )
-    torch.autocast.__init__ = lambda self, device_type, *rest, **options: create(
-        self, real(device_type), *rest, **options
-    )
-    torch.is_autocast_enabled = lambda device_type="cuda": is_enabled(real(device_type))
-    torch.get_autocast_dtype = lambda device_type: dtype_of(real(device_type))
+    return call
+
+
+def _share_the_autocast_of_the_cpu():
+    torch.autocast.__init__ = _with_cpu_for_cuda(torch.autocast.__init__)
+    for name in ("is_autocast_enabled", "set_autocast_enabled", "get_autocast_dtype", "set_autocast_dtype"):
+        setattr(torch, name, _with_cpu_for_cuda(getattr(torch, name)))
 
 
 def _serve_optimizers():

@@ -176,6 +176,23 @@ def test_a_compiled_model_can_be_captured_but_not_compiled_in_a_capture(x):
         captured(lambda: gradient(x[None]))
 
 
+def test_a_built_in_model_compiles_under_autocast_and_is_captured():
+    torch.compiler.reset()
+    model, images = fa.create_model("wrn-10-1").cuda().eval(), torch.rand(2, 3, 8, 8, device="cuda")
+    compiled = torch.compile(model, dynamic=False, fullgraph=True)
+
+    def gradient(network):
+        with torch.autocast("cuda", torch.bfloat16):
+            inputs = images.detach().requires_grad_()
+            return torch.autograd.grad(network(inputs)[:, 0].sum(), inputs)[0]
+
+    gradient(compiled)
+    graph, result = captured(lambda: gradient(compiled))
+    images.uniform_()
+    graph.replay()
+    assert torch.equal(result, gradient(model))
+
+
 def test_a_child_process_has_the_device():
     code = "import torch; print(torch.ones(1).cuda().device, torch.cuda.get_device_capability())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == f"cuda:0 {capability()}\n"
