@@ -110,9 +110,22 @@ def check_classes(parent: Folder, folders: Sequence[Folder], *, may_be_splits: b
         return
     if containers := sorted(filter(is_container, folders), key=lambda each: not each.branches):
         raise ambiguous(parent, f"{containers[0].name} holds the data set", containers[0])
+    if may_be_splits:
+        _check_undivided(parent, folders)
+
+
+def _first_division(folder: Folder) -> list[str]:
+    while len(folder.branches) == 1:
+        folder = folder.branches[0]
+    return [each.name for each in folder.branches]
+
+
+def _check_undivided(parent: Folder, folders: Sequence[Folder]) -> None:
+    divided = {each: names for each in folders if not each.has_pictures and (names := _first_division(each))}
     holders: dict[str, set[Folder]] = {}
-    for folder in (each for each in folders if may_be_splits and not each.has_pictures):
-        inside = [each.name for each in _way_down(folder, lambda: None)[-1].branches]
+    for folder, inside in divided.items():
+        if len(divided) == 1 and len(inside) >= len(folders):  # a data set beside figures/ or samples/
+            raise ambiguous(parent, f"{folder.name} holds the data set", folder)
         if len({named.split for name in inside if (named := split_in_name(name)) and not named.rest}) > 1:
             raise ambiguous(parent, f"{folder.name} holds the splits", folder)
         earlier = [other for name in inside for other in holders.get(name, ())]

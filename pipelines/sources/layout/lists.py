@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class _Images:
 
     def find(self, text: str) -> int | None:
         """The image that a line starts with. Its name may have spaces, and a label may follow it."""
-        text = class_name(text).replace("\\", "/").strip(' \t,;"').removeprefix("./")
+        text = class_name(text).replace("\\", "/").strip(' \t,;"').removeprefix("./").lstrip("/")
         for field in reversed(list(_FIELD.finditer(text))):
             name = text[: field.end()]
             for spelling in (name, name.removeprefix(f"{self.folder.name}/")):
@@ -126,6 +126,23 @@ def _places(images: _Images, lines: list[_Line]) -> list[int]:
     return sorted(places)
 
 
+def _check_labels(images: _Images, lines: Iterable[_Line]) -> None:
+    """Where lines end in a label, each folder must go with one label and each label with one folder."""
+    label_of: dict[str, str] = {}
+    folder_of: dict[str, str] = {}
+    for where, line in lines:
+        if (place := images.find(line)) is None:
+            continue
+        name, fields = images.names[place], _FIELD.findall(line)
+        if len(fields) == len(_FIELD.findall(name)) + 1:
+            folder, label = name.partition("/")[0], fields[-1]
+            if label_of.setdefault(folder, label) != label or folder_of.setdefault(label, folder) != folder:
+                raise ValueError(
+                    f"the label in {where} shows that the folders in {images.folder} are not the classes; "
+                    "put the images in one subfolder for each class"
+                )
+
+
 def _open_listed(images: _Images, lists: Mapping[str, list[int]], split: str, origin: Path) -> Source:
     paths: dict[str, list[str]] = {name: [] for name in _class_names(images.folder)}
     for place in lists[split]:
@@ -161,6 +178,7 @@ def listed_splits(root: Folder, folder: Folder) -> dict[str, Split]:
                 f"any of {few(several)} could list one split; call the lists to use train.txt, val.txt "
                 f"and test.txt, or give {folder} to read all of its images"
             )
+        _check_labels(images, (line for each in lines.values() for line in each))
     lists = {split: _places(images, each) for split, each in lines.items()}
     return {
         split: Split(partial(_open_listed, images, lists, split, origin), partial(_class_names, folder))

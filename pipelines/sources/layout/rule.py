@@ -152,7 +152,9 @@ def _listed(root: Folder) -> dict[str, Split]:
     if len(holders) != 1 or not holders[0].branches:
         return {}
     others = [each for each in root.branches if each not in holders]
-    return _noting(lists.listed_splits(root, holders[0]), others, "in no split's list", warn=True)
+    return _noting(
+        lists.listed_splits(root, classes.unwrapped(holders[0])), others, "in no split's list", warn=True
+    )
 
 
 def _splits(root: Folder, known: Known) -> dict[str, Split]:

@@ -94,6 +94,7 @@ def test_trees_with_one_reading(tmp_path, names, classes):
         (["bus", "train/steam", "train/diesel"], "train", ["diesel", "steam"], ["bus", "train"]),
         (bugs("bus", "test", "train"), "{test,train}", BUGS, ["bus", "test", "train"]),
         (bugs("fold_a", "fold_b"), "fold_a", BUGS, ["fold_a", "fold_b"]),
+        ([*bugs("set"), "figures"], "set", BUGS, ["figures", "set"]),
         ([*bugs("images"), "figures"], "images", BUGS, ["figures", "images"]),
         ([*bugs("set/train", "set/val"), "docs"], "set", BUGS, ["docs", "set"]),
         ([*bugs("bugs"), "output/"], "bugs", BUGS, ["bugs", "output"]),
@@ -321,6 +322,8 @@ def test_lists_that_do_not_fit_the_images_are_named(tmp_path, caplog):
     assert "bee/3.jpg" in caplog.text
     with pytest.raises(ValueError, match=r"line 2 of .*test\.txt must give an image.*bee/4"):
         open_source(write(tmp_path, {"meta/test.txt": b"bee/2\nbee/4\n"}))
+    with pytest.raises(ValueError, match=r"label in line 2 of .*test\.txt shows that the folders"):
+        open_source(write(tmp_path, {"meta/test.txt": b"bee/2.jpg 0\nbee/3.jpg 1\n"}))
     (tmp_path / "meta/train.txt").rename(tmp_path / "meta/train1.txt")
     with pytest.raises(ValueError, match=r"any of .*train1\.txt, .*train2\.txt could list one split"):
         open_source(write(tmp_path, {"meta/train2.txt": b"bee/3\n"}))
