@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
@@ -39,7 +39,7 @@ def _matches(source: str | os.PathLike[str]) -> list[Path]:
         return [path]
     try:
         names = [name for part in os.fspath(source).split("::") for name in braceexpand(part, escape=False)]
-    except UnbalancedBracesError:
+    except ValueError:  # a brace without its partner is part of a name
         names = [str(path)]
     paths = []
     for name in map(os.path.expanduser, names):

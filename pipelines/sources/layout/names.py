@@ -10,7 +10,7 @@ _OTHER_PICTURES = (
     ".jxl .jxr .wdp .bpg .flif .dcm .dicom .ima .nii .exr .hdr .svg .svs .xcf .eps .wmf .emf"
     " .blp .cur .dcx .fits .im .msp .pcd .pxr"
 )
-_RARE_SPELLINGS = ".avifs .heics .heifs .j2c .jpc .jif .rgb .rgba .bw .icb .vda .vst .ico .icns"
+_RARE_SPELLINGS = ".avifs .heics .heifs .j2c .jpc .jif .rgb .rgba .bw .icb .vda .vst .ico .icns .pfm"
 FOREIGN = frozenset(f"{_CAMERA_RAW} {_OTHER_PICTURES}".split()) - SUFFIXES  # pictures that cannot be read
 PICTURES = SUFFIXES | FOREIGN | frozenset(_RARE_SPELLINGS.split())
 _CLUTTER = frozenset(
