@@ -96,14 +96,10 @@ def _numba() -> Backend:
     return cast(Backend, importlib.import_module("fastaug.kernels.numba.backend"))
 
 
-def _needs_gradient(images: Tensor) -> bool:
-    return images.requires_grad and torch.is_grad_enabled()
-
-
 def _choose(name: str | None, images: Tensor) -> Backend:
-    if _needs_gradient(images):
+    if images.requires_grad and torch.is_grad_enabled():
         name = "kornia"  # the only one that autograd can follow
-    if name in (None, "numba") and images.is_cpu:
+    elif (name is None or name == "numba") and images.is_cpu:
         return _numba()
     if name == "numba":
         raise ValueError(f"the numba backend runs on the CPU, but the images are on {images.device}")
@@ -174,7 +170,7 @@ class _PassByPass:
         channels_last: bool | None,
         check: Check,
     ) -> Tensor:
-        if _needs_gradient(images) and _has_steps(plans):
+        if images.requires_grad and torch.is_grad_enabled() and _has_steps(plans):
             raise ValueError("these ops work on 8-bit levels and have no gradient; pass images.detach()")
         if check:
             check(images)

@@ -213,7 +213,7 @@ class Compose(Transform):
         super().__setattr__(name, value)
 
     def _children(self) -> Iterable[Transform]:
-        return cast(Iterable[Transform], self.transforms)
+        return cast("Iterable[Transform]", self.transforms)
 
     def fixed_by(self) -> Hashable:
         if self.seed is not None:  # it counts its samples all the same

@@ -120,12 +120,11 @@ class Normalize(Transform):
     def in_torch(self, images: Tensor) -> Tensor:
         self._check_channels(images.shape[1])
         pixels = images.float() if images.is_floating_point() else images.float() / 255
-        # Made from the images, so that the record holds no device.
-        mean, std = (
-            torch.stack([pixels.new_full((1, 1), value) for value in each[: 1 if self._is_grey() else 3]])
-            for each in (self.mean, self.std)
-        )
-        result = (pixels - mean) / std
+        # With numbers only, so that the record holds no device.
+        if self._is_grey():
+            result = (pixels - self.mean[0]) / self.std[0]
+        else:
+            result = torch.stack([(pixels[:, c] - self.mean[c]) / self.std[c] for c in range(3)], dim=1)
         return result.to(images.dtype) if images.is_floating_point() else result
 
     def extra_repr(self) -> str:

@@ -36,7 +36,7 @@ def is_ordinary(images: Any) -> bool:
         or has_torch_function_unary(images)
         or is_tracing()
         or _in_function_transform(images)
-        or threads.in_forked_child
+        or (threads.in_forked_child and threads.is_stranded())
     )
 
 
@@ -81,12 +81,18 @@ def detour(
         # `in_torch` makes the trace refuse other values of the sizes that it reads.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", torch.jit.TracerWarning)
-            return in_torch(images)
+            return in_torch(images if torch.onnx.is_in_onnx_export() else _fixed_dtype(images))
     if in_torch is not None:
         return in_torch(images)
     if tool == "torch.compile":
         return torch.compiler.disable(detour)(module, images, arguments, draws)
     raise refusal(module, tool)
+
+
+def _fixed_dtype(images: Tensor) -> Tensor:
+    """The images through a step that fails for any other dtype, or a trace would take levels for floats."""
+    none = images.detach()[:0]
+    return images + none.heaviside(none.to(images.dtype)).sum()
 
 
 def fixed_size(images: Tensor) -> tuple[Tensor, tuple[int, int]]:

@@ -90,6 +90,13 @@ def test_a_trace_takes_another_image_size_only_where_that_is_right():
             torch.jit.trace(bound, example)(images)
 
 
+def test_a_trace_refuses_levels_for_floats_and_floats_for_levels():
+    levels = noise(1, 3, 4, 4)
+    for example, images in ((levels, levels / 255), (levels / 255, levels)):
+        with pytest.raises(RuntimeError, match="different dtypes"):
+            torch.jit.trace(fa.Normalize(MEAN, STD), example)(images)
+
+
 @pytest.mark.parametrize("way", [*FREEZING, "script"])
 @pytest.mark.parametrize(
     ("model", "name"),
