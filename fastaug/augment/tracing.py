@@ -91,8 +91,8 @@ def detour(
 
 def _fixed_dtype(images: Tensor) -> Tensor:
     """The images through a step that fails for any other dtype, or a trace would take levels for floats."""
-    none = images.detach()[:0]
-    return images + none.heaviside(none.to(images.dtype)).sum()
+    as_given, as_traced = images.detach()[:0], images.detach()[:0].to(images.dtype)
+    return images + as_given.heaviside(as_traced).sum()
 
 
 def fixed_size(images: Tensor) -> tuple[Tensor, tuple[int, int]]:
