@@ -218,7 +218,7 @@ class Compose(Transform):
     def fixed_by(self) -> Hashable:
         if self.seed is not None:  # it counts its samples all the same
             return None
-        settings: list[Hashable] = []
+        settings: list[tuple[type, Hashable]] = []
         for child in self._children():
             if (own := child.fixed_by()) is None:
                 return None
