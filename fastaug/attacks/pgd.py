@@ -115,6 +115,10 @@ class PGD(Attack):
         loss = self.loss or ("kl" if labels is None else "ce")
         if loss == "kl":
             labels = model(images).softmax(1)
+            # With two classes KL rises both ways, and the start would pick one by chance. It rises more
+            # toward the other class. A two-logit model that asks for "kl" gets TRADES' published loop.
+            if labels.shape[1] == 2 and (self.loss is None or model.has_one_logit):
+                labels = labels.argmax(1)
         elif labels is None:
             raise TypeError(f'the loss {loss!r} needs labels; without them, use loss="kl"')
         direction, step_size = _direction(loss, labels), self.step_size

@@ -27,7 +27,7 @@ class Target:
     """Call it for logits of shape (N, classes), in fp32 or wider. Its first pass shows the model's habits."""
 
     def __init__(self, model: nn.Module, dtype: torch.dtype, check_classes: Callable[[int], None]) -> None:
-        self.module, self.habits = model, Habits()
+        self.module, self.habits, self.has_one_logit = model, Habits(), False
         self._dtype, self._check_classes = dtype, check_classes
         self._is_new, self._may_lack_gradient = True, False
 
@@ -58,6 +58,7 @@ class Target:
     def __call__(self, images: Tensor) -> Tensor:
         if self._is_new:
             scores, self._is_new = self._first_scores(images), False
+            self.has_one_logit = scores.shape[1] == 1
             self._check_classes(max(scores.shape[1], 2))
         else:
             scores = self._scores(images)

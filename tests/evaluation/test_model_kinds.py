@@ -170,3 +170,11 @@ def test_a_model_with_a_generator_of_its_own_is_refused_for_attacks_only():
     with pytest.raises(ValueError, match="randomised by a generator or a state of its own"):
         fa.evaluate(model, DATA)
     assert fa.evaluate(model, DATA, measures=["occlusion"])["clean"] > 0.5
+
+
+@pytest.mark.parametrize(("kind", "loss"), [("one logit", None), ("one logit", "kl"), ("a mapping", None)])
+def test_without_labels_both_of_two_classes_are_attacked(kind, loss):
+    predicted = PLAIN(PIXELS).argmax(1)
+    found = fa.PGD(loss=loss, seed=0)(KINDS[kind](), PIXELS)
+    kept = (PLAIN(found).argmax(1) == predicted).numpy()
+    assert np.array_equal(kept, truly_robust(PLAIN, IMAGES, predicted, EPS)) and not kept.all()
