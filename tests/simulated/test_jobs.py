@@ -14,8 +14,8 @@ from fastaug.cli.main import COMMANDS, main
 from tests.simulated import activity, capability
 
 pytestmark = [pytest.mark.gpu, pytest.mark.simulated]
-SMALL = ["--model", "wrn-10-1", "--batch-size", "4", "--epochs", "1"]
-TINY = [*SMALL, "--steps", "1"]
+SMALL = ["--model", "wrn-10-1", "--batch-size", "4"]
+TINY = [*SMALL, "--epochs", "1", "--steps", "1"]
 STEPS, STEADY_STEPS = 14, 4
 once = pytest.mark.skipif(capability() != (9, 0), reason="runs as sm_90 alone, to save time")
 
