@@ -1,6 +1,6 @@
 """Choosing the arithmetic for the hardware."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
@@ -31,13 +31,46 @@ def widened(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def _old_flag(read: Callable[[], Any]) -> Any:
+    """None once the newer settings contradict it, since torch then refuses to tell."""
+    try:
+        return read()
+    except RuntimeError:
+        return None
+
+
+def _turn_tf32_off(restore: ExitStack) -> None:
+    """Through torch's old flags and its newer settings alike, since code may read either."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    matmul, convolution = _old_flag(torch.get_float32_matmul_precision), _old_flag(lambda: cudnn.allow_tf32)
+    # A setting that is "none" reads as the one above it, so each is read once those above it are cleared.
+    settings = (
+        backends,
+        cudnn,
+        backends.cuda.matmul,
+        cudnn.conv,
+        cudnn.rnn,
+        mkldnn.matmul,
+        mkldnn.conv,
+        mkldnn.rnn,
+    )
+    for setting in settings:
+        restore.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
+        setting.fp32_precision = "none"
+    if matmul is not None:
+        restore.callback(torch.set_float32_matmul_precision, matmul)
+        torch.set_float32_matmul_precision("highest")
+    if convolution is not None:
+        restore.callback(setattr, cudnn, "allow_tf32", convolution)
+        cudnn.allow_tf32 = False
+    for setting in settings[2:]:
+        setting.fp32_precision = "ieee"
+
+
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """fp32 means fp32, where cuDNN would by default keep only 10 bits of each factor."""
-    backends: Any = torch.backends
-    cudnn, mkldnn = backends.cudnn, backends.mkldnn
     with ExitStack() as restore:
-        for library in (backends.cuda.matmul, cudnn.conv, mkldnn.matmul, mkldnn.conv):
-            restore.callback(setattr, library, "fp32_precision", library.fp32_precision)
-            library.fp32_precision = "ieee"
+        _turn_tf32_off(restore)
         yield

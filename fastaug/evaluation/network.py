@@ -2,15 +2,14 @@
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from fastaug.attacks.target import RANDOM_PASSES
-from fastaug.common.precision import autocast
+from fastaug.common.precision import autocast, without_tf32
 from fastaug.evaluation.samples import Chunk
 from fastaug.kernels.draws import derive_seed
 from fastaug.models import outputs
@@ -116,46 +115,8 @@ def borrowed(model: nn.Module, device: torch.device) -> Iterator[Network]:
         yield Network(restore.enter_context(folded(model)))
 
 
-def _old_flag(read: Callable[[], Any]) -> Any:
-    """None once the newer settings contradict it, since torch then refuses to tell."""
-    try:
-        return read()
-    except RuntimeError:
-        return None
-
-
-def _without_tf32(restore: ExitStack) -> None:
-    """Through torch's old flags and its newer settings alike, since code may read either."""
-    backends: Any = torch.backends
-    cudnn, mkldnn = backends.cudnn, backends.mkldnn
-    matmul, convolution = _old_flag(torch.get_float32_matmul_precision), _old_flag(lambda: cudnn.allow_tf32)
-    # A setting that is "none" reads as the one above it, so each is read once those above it are cleared.
-    settings = (
-        backends,
-        cudnn,
-        backends.cuda.matmul,
-        cudnn.conv,
-        cudnn.rnn,
-        mkldnn.matmul,
-        mkldnn.conv,
-        mkldnn.rnn,
-    )
-    for setting in settings:
-        restore.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
-        setting.fp32_precision = "none"
-    if matmul is not None:
-        restore.callback(torch.set_float32_matmul_precision, matmul)
-        torch.set_float32_matmul_precision("highest")
-    if convolution is not None:
-        restore.callback(setattr, cudnn, "allow_tf32", convolution)
-        cudnn.allow_tf32 = False
-    for setting in settings[2:]:
-        setting.fp32_precision = "ieee"
-
-
 @contextmanager
 def true_fp32(device: torch.device) -> Iterator[None]:
     """Neither autocast nor TF32, which cuDNN uses by default. Gradients are off outside the attacks."""
-    with ExitStack() as restore, autocast(device, "fp32"), torch.inference_mode(False), torch.no_grad():
-        _without_tf32(restore)
+    with without_tf32(), autocast(device, "fp32"), torch.inference_mode(False), torch.no_grad():
         yield

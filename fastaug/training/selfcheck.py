@@ -67,10 +67,12 @@ def as_it_was(step: TrainStep) -> Iterator[None]:
 
 
 def _varied(batch: Batch, number: int) -> Batch:
-    """Other images in each place, and other draws, so that a replay of old inputs would show."""
-    views, labels, indices = mapped(
-        lambda each: each.roll(number, 0), (batch.views, batch.labels, batch.indices)
-    )
+    """Other pixels and labels in each place, and other draws, so that a replay of old inputs would show."""
+
+    def rolled(tensor: Tensor) -> Tensor:  # in the same layout, or it would get a graph of its own
+        return torch.empty_like(tensor).copy_(tensor.roll((number, number), (0, -1)))
+
+    views, labels, indices = mapped(rolled, (batch.views, batch.labels, batch.indices))
     return Batch(views, labels, Draws(0, batch.draws.ids + (number << 32)), indices)
 
 
