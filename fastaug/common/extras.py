@@ -25,6 +25,14 @@ EXTRAS = {
     "autoattack": Extra("pyautoattack", "AutoAttack", "pip install pyautoattack"),
     "corruptions": Extra("imagecorruptions", "generating corruptions", "pip install imagecorruptions-imaug"),
     "heic": Extra("pillow_heif", "reading HEIC photos", "pip install pillow-heif"),
+    "timm": Extra("timm", "timm's models", "pip install timm"),
+    "onnxscript": Extra("onnxscript", "writing ONNX", "pip install onnx onnxruntime onnxscript"),
+    "onnxruntime": Extra("onnxruntime", "checking an ONNX file", "pip install onnx onnxruntime onnxscript"),
+    "pandas": Extra("pandas", "reading tables", "pip install pandas pyarrow"),
+    "pyarrow": Extra("pyarrow", "reading Parquet and Arrow files", "pip install pyarrow"),
+    "scipy": Extra("scipy", "reading SVHN's files", "pip install scipy"),
+    "aiohttp": Extra("aiohttp", "reading http and https addresses", 'pip install "fsspec[http]"'),
+    "s3fs": Extra("s3fs", "reading s3 addresses", "pip install s3fs"),
     "tensorboard": Extra("tensorboard", "--tensorboard", "pip install tensorboard"),
 }
 
