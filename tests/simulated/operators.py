@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from tests.simulated.ledger import activity
-from tests.simulated.memory import CPU, CUDA, device_work, on_device, placed, tensors_in
+from tests.simulated.memory import CPU, CUDA, device_work, on_device, placed, tensors_in, with_tensors
 
 _DISGUISE = {"device": CUDA, "is_cuda": True, "is_cpu": False}
 # Their result, or its shape, depends on values that the host has to fetch.
@@ -152,6 +152,18 @@ def _times_reciprocal(name, tensor, divisor):
     return _DIVISIONS[name](tensor, reciprocal)
 
 
+def _in_fp16(tensor):
+    autocasts = torch.is_autocast_enabled("cpu") and tensor.dtype != torch.float64
+    return (torch.get_autocast_dtype("cpu") if autocasts else tensor.dtype) == torch.float16
+
+
+def _fp16_convolution(*arguments, **options):
+    """Summed in float32, as a card does it. The CPU's own is twenty times slower."""
+    arguments, options = with_tensors(lambda tensor: tensor.half().float(), (arguments, options))
+    with torch.autocast("cpu", enabled=False):
+        return torch.conv2d(*arguments, **options).half()
+
+
 def _call(function, name, arguments, options):
     if options.pop("pin_memory", False):
         activity.forbid_in_capture("pinning memory")
@@ -178,6 +190,8 @@ def _call(function, name, arguments, options):
     with device_work(name):
         if _divides_by_number(name, arguments, options):
             return placed(_times_reciprocal(name, *arguments))
+        if name == "conv2d" and _in_fp16(arguments[0]):
+            function = _fp16_convolution
         return placed(function(*arguments, **options))
 
 
