@@ -58,6 +58,8 @@ class Assembly:
         prefetch: int,
     ) -> None:
         self.source, self.device, self._reopen = source, device, reopen
+        if limit is not None:
+            source.require_classes("limit=, which balances the classes,")
         self.samples = np.arange(len(source)) if limit is None else balanced_subset(source.labels, limit)
         self._asked, self._workers, self._prefetch = pipeline, workers, prefetch
         self._own_transforms = _own_transforms(source.given)
@@ -93,8 +95,13 @@ class Assembly:
     def _job_for(self, wishes: Wishes) -> Job:
         source, samples = self.source, self.samples
         framing, transform = arguments.separate_framing(wishes.transform, wishes.size)
+        if wishes.mixer is not None and source.label_kind == "none":
+            source.require_classes("a mixer")
         if isinstance(wishes.mixer, Mixer) and source.repeatable:
-            image_checks.class_range(torch.from_numpy(source.labels[samples]), wishes.mixer.num_classes)
+            labels = source.labels[samples]
+            if labels.shape[1:] != (wishes.mixer.num_classes,):  # soft labels mix as they are
+                source.require_classes(f"without {wishes.mixer.num_classes} soft labels, a mixer")
+                image_checks.class_range(torch.from_numpy(labels), wishes.mixer.num_classes)
         measure = self.skipper.size_near if wishes.skip_unreadable else partial(arguments.size_of, source)
         with advising():
             framed_size, sizes = arguments.probe(source, samples, framing, measure)

@@ -254,12 +254,12 @@ class Loader:
         """An epoch of (images, labels, the batch's draws), for a method that goes on drawing."""
         return _closed_at_exit(self._epoch())
 
-    def _pairs(self) -> Generator[tuple[Tensor, Tensor], None, None]:
+    def _pairs(self) -> Generator[Any, None, None]:
         with closing(self.with_draws()) as batches:
             for images, labels, _ in batches:
-                yield images, labels
+                yield images if self.source.label_kind == "none" else (images, labels)
 
-    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+    def __iter__(self) -> Iterator[Any]:
         return _closed_at_exit(self._pairs())
 
     def set_epoch(self, epoch: int) -> None:

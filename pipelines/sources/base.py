@@ -1,11 +1,12 @@
 """What every kind of data set provides to the pipelines."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -22,14 +23,18 @@ class Source(ABC):
 
     `labels` holds a class id or a class name for each sample, and `classes` may name the ids. Set
     `channels = 1` for grey arrays, and `repeatable = False` if `read` is random or not safe on threads.
+
+    In place of setting `labels`, call `set_targets` for soft, multi-label or regression targets, or
+    `set_unlabelled` for images without any. A Loader then yields those targets, or the images alone.
     """
 
-    labels: np.ndarray  # (N,) int64
+    labels: np.ndarray  # (N,) int64 class ids; (N, ...) targets; or (N, 0), where there are neither
     channels = 3
     repeatable = True  # whether reading a sample twice is sure to give the same pixels
     pixel_range: levels.Range | None = None
 
     # The rest is for the built-in sources. `_OwnSource` keeps a user's attributes from being taken for these.
+    label_kind: Literal["classes", "targets", "none"] = "classes"
     names: list[str] | None = None  # of the classes, by id
     array: np.ndarray | None = None  # (N, H, W, C) uint8, where the images are stored as one block
     beton: Path | None = None  # the file, if FFCV can read the samples under the same indices
@@ -48,8 +53,37 @@ class Source(ABC):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        return self.pixels(index), int(self.labels_of(np.array([index]))[0])
+    def __getitem__(self, index: int) -> Any:
+        pixels, (label,) = self.pixels(index), self.labels_of(np.array([index]))
+        if self.label_kind == "none":
+            return pixels
+        return pixels, int(label) if self.label_kind == "classes" else label
+
+    def set_targets(self, targets: Any) -> None:
+        """Give each sample a number or an array of numbers. Batches keep their shape and dtype."""
+        values = as_array(targets)
+        if values.dtype.kind not in "biuf" or not values.ndim:
+            raise TypeError(f"the targets of {self.name} must be numbers, in one shape for every sample")
+        self.labels, self.label_kind = values, "targets"
+
+    def set_unlabelled(self, count: int) -> None:
+        """Say that there are `count` images, and no labels."""
+        self.labels, self.label_kind = np.empty((count, 0), np.int64), "none"
+
+    def set_labels(self, labels: Any) -> None:
+        """Take class ids or names as such, and fractions or several numbers for each sample as targets."""
+        values = as_array(labels)
+        has_fractions = values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1).any()
+        if has_fractions or (values.dtype.kind in "biuf" and math.prod(values.shape[1:]) > 1):
+            self.set_targets(values)
+        else:
+            (self.labels, self.names), self.label_kind = class_ids(values, self.name), "classes"
+
+    def require_classes(self, purpose: str) -> None:
+        """Raise an error unless each sample has one class, which `purpose`, such as "training", needs."""
+        if self.label_kind != "classes":
+            found = "no labels" if self.label_kind == "none" else "soft, multi-label or regression targets"
+            raise ValueError(f"{purpose} needs one class for each image, but {self.name} has {found}")
 
     @abstractmethod
     def read(self, index: int) -> Stored:
@@ -115,10 +149,15 @@ class Source(ABC):
 
     @cached_property
     def classes(self) -> list[str]:
+        if not self.names:
+            self.require_classes("a list of classes")
         return self.names or [str(label) for label in range(int(self.labels.max(initial=0)) + 1)]
 
     def use_classes(self, classes: Sequence[str], whose: str) -> None:
-        self.labels = renumbered(self.labels, self.names, classes, self.name, whose)
+        if self.label_kind == "classes":
+            self.labels = renumbered(self.labels, self.names, classes, self.name, whose)
+        elif self.label_kind == "targets" and self.names not in (None, list(classes)):
+            raise ValueError(f"the targets of {self.name} are for other classes than {whose}")
         self.names = self.classes = list(classes)
 
 
@@ -131,7 +170,10 @@ class _OwnSource(Source):
         self._own, self.channels, self.repeatable = given, given.channels, given.repeatable
         if not hasattr(type(given), "labels") and "labels" not in vars(given):
             raise TypeError(f"{kind} must set self.labels to a class id or a class name for each sample")
-        self.labels, self.names = class_ids(as_array(given.labels), self.name)
+        if given.label_kind == "classes":
+            self.set_labels(given.labels)
+        else:
+            self.labels, self.label_kind = given.labels, given.label_kind
         if type(given).__len__ is not Source.__len__ and len(given) != len(self):
             raise ValueError(f"{self.name} has a length of {len(given)} but {len(self)} labels")
         if self.channels not in (1, 3):
@@ -139,8 +181,15 @@ class _OwnSource(Source):
         if "classes" in vars(given) or type(given).classes is not Source.classes:
             if isinstance(given.classes, str) or not hasattr(given.classes, "__len__"):
                 raise TypeError(f"the classes of {self.name} must be a list of names, not {given.classes!r}")
-            self.use_classes([str(name) for name in given.classes], "its classes")
+            self._name_classes([str(name) for name in given.classes])
         self.set_pixel_range(given.pixel_range)
+
+    def _name_classes(self, classes: list[str]) -> None:
+        """Its own classes name its ids by position, even if those names are numbers."""
+        if self.label_kind == "classes" and self.names is None and self.labels.max(initial=0) < len(classes):
+            self.names = self.classes = classes
+        else:
+            self.use_classes(classes, "its classes")
 
     def __getattr__(self, name: str) -> Any:
         """So that `loader.source` has the user's own attributes too."""

@@ -76,7 +76,7 @@ class Longer(Mine):
         (Unlabelled(), "Unlabelled must set self.labels"),
         (Longer(), "length of 9 but 4 labels"),
         (Mine(labels=None), "the Mine needs one class id for each image"),
-        (Mine(labels=[0.5] * 4), "the labels of the Mine must be integer"),
+        (Mine(labels=[np.nan] * 4), "the labels of the Mine must be integer"),
         (Mine(classes=["ant"]), "not among its classes: bee"),
         (Mine(channels=2), "must be 1 or 3"),
         (Mine(channels=1), "sample 0 of the Mine: it is in colour"),
@@ -103,3 +103,36 @@ def test_the_example_learns(monkeypatch, tmp_path):
         torch.manual_seed(0)
         assert runpy.run_path(str(example))["right"] == 16
     assert len(example.read_text().splitlines()) < 40
+
+
+class Flat(fa.Source):
+    def read(self, index):
+        return np.full((4, 4, 3), index, np.uint8)
+
+
+def test_classes_name_the_ids_by_position_even_if_they_are_numbers():
+    source = Flat()
+    source.labels, source.classes = [0, 1], ["1", "0"]
+    loader = fa.Loader(source, 2)
+    assert next(iter(loader))[1].tolist() == [0, 1]
+    assert loader.classes == ["1", "0"]
+
+
+@pytest.mark.parametrize("pipeline", ["resident", "stream"])
+def test_a_source_without_labels_gives_the_images_alone(pipeline):
+    source = Flat()
+    source.set_unlabelled(5)
+    images = torch.cat(list(fa.Loader(source, 2, dtype=torch.uint8, pipeline=pipeline)))
+    assert images[:, 0, 0, 0].tolist() == [0, 1, 2, 3, 4]
+    for option in ({"limit": 2}, {"mixer": fa.Mixup(2)}):
+        with pytest.raises(ValueError, match="has no labels"):
+            fa.Loader(source, 2, **option)
+
+
+@pytest.mark.parametrize("pipeline", ["resident", "stream"])
+@pytest.mark.parametrize("targets", [torch.eye(5), torch.eye(5).bool(), torch.arange(5.0).double()])
+def test_targets_keep_their_shape_and_dtype(pipeline, targets):
+    source = Flat()
+    source.set_targets(targets)
+    found = torch.cat([batch[1] for batch in fa.Loader(source, 2, pipeline=pipeline)])
+    torch.testing.assert_close(found, targets, rtol=0, atol=0)
