@@ -15,6 +15,7 @@ from fastaug.evaluation.results import Evaluation, Setting
 from fastaug.evaluation.samples import Samples, open_held_out
 from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Subject
 from fastaug.evaluation.worst_case import Findings
+from fastaug.models.parallel import without_ddp
 from fastaug.pipelines import Loader
 from fastaug.pipelines.presets import evaluation_loader
 
@@ -34,6 +35,12 @@ def _loader(data: Any, classes: Sequence[str] | None, **options: Any) -> tuple[L
     source, held_out = open_held_out(data, classes)
     options = {name: value for name, value in options.items() if value is not None or name == "size"}
     return evaluation_loader(source, **options, **own_share()), "test" if held_out else "all"
+
+
+def _own_preprocessing(model: nn.Module) -> Any:
+    """How a model that fastaug made wants its images framed. Another model may use the name for a layer."""
+    found = getattr(without_ddp(model), "preprocessing", None)
+    return found if isinstance(getattr(found, "size", None), int) and not callable(found) else None
 
 
 def evaluate(
@@ -65,6 +72,7 @@ def evaluate(
     if not isinstance(transfer_from, Mapping | None):
         raise TypeError(f"transfer_from must map names to models, not be a {type(transfer_from).__name__}")
     if not isinstance(data, Loader):
+        size = _own_preprocessing(model) if size is None else size
         batch_size, device = (
             BATCH_SIZE if batch_size is None else batch_size,
             home if device is None else device,

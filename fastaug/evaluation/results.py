@@ -124,6 +124,8 @@ class Evaluation:
     outcomes: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     skipped: list[str] = field(default_factory=list)  # a line on each damaged sample that was left out
     randomised: bool = False  # whether the model drew random numbers
+    # By the name of each class that has images: its "clean" score, and that of the strongest attack measured.
+    by_class: dict[str, dict[str, Score]] = field(default_factory=dict)
 
     @property
     def figures(self) -> dict[str, float]:
@@ -166,6 +168,7 @@ class Evaluation:
             {name: _bits(text, samples) for name, text in stored["outcomes"].items()},
             list(stored.get("skipped", ())),
             bool(stored.get("randomised")),
+            {name: _scores(scores) for name, scores in stored.get("by_class", {}).items()},
         )
 
 

@@ -114,6 +114,15 @@ class Samples:
     def __len__(self) -> int:
         return len(self.ids)
 
+    def members(self) -> dict[str, np.ndarray]:
+        """The places of each class's images, by the class's name."""
+        names, order = dict(enumerate(self.loader.source.names or ())), self.labels.argsort(kind="stable")
+        labels, starts = np.unique(self.labels[order], return_index=True)
+        return {
+            str(names.get(label, label)): places
+            for label, places in zip(labels.tolist(), np.split(order, starts[1:]), strict=True)
+        }
+
     def share(self, among: np.ndarray | None) -> Iterator[Chunk]:
         """This rank's part of all the images, or of those that the mask or sorted indices `among` choose."""
         if among is None:

@@ -87,8 +87,9 @@ class Examination:
         """`classes_given` says that the samples are numbered as the models' logits are."""
         self._samples, self._subjects, self._request = samples, subjects, request
         self._classes_given = classes_given
+        members = samples.members()
         for subject in subjects:
-            subject.findings.skipped = samples.skipped
+            subject.findings.skipped, subject.findings.members = samples.skipped, members
 
     def run(self, attackers: Sequence[Subject], corruptions: GeneratedSet | PublishedSet | None) -> None:
         """`attackers` are the models whose adversarial examples are tried on the other subjects."""

@@ -1,11 +1,14 @@
 """Evaluations as plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from statistics import fmean
 
 from fastaug.evaluation.results import CONFIDENCE, TITLES, Evaluation, Score
 
 _SPLITS = {"test": "held-out images", "train": "training images (none are held out)", "all": "images"}
 _SKIPPED_SHOWN = 5
+_CLASSES_SHOWN, _WEAKEST_SHOWN = 12, 5
+_IMBALANCE = 1.1  # the largest class over the smallest, beyond which a plain accuracy can mislead
 _UPPER_BOUND = "an upper bound on robustness"
 
 
@@ -21,7 +24,35 @@ def _error(title: str, score: Score, note: str = "") -> str:
     return _row(title, score.error, 1 - score.high, 1 - score.low, note)
 
 
+def _class_lines(evaluation: Evaluation) -> list[str]:
+    by_class = evaluation.by_class
+    if len(by_class) < 2:
+        return []
+    tests = list(next(iter(by_class.values())))
+    sizes = {name: scores["clean"].samples for name, scores in by_class.items()}
+    shown, heading = list(by_class), "By class"
+    if len(shown) > _CLASSES_SHOWN:
+        shown.sort(key=lambda name: [by_class[name][test].accuracy for test in reversed(tests)])
+        shown, heading = shown[:_WEAKEST_SHOWN], f"The weakest {_WEAKEST_SHOWN} of {len(shown):,} classes"
+
+    def row(title: str, images: int, accuracies: Iterable[float]) -> str:
+        return f"  {title:<29} {images:>6,}" + "".join(f"{value:>12.1%}" for value in accuracies)
+
+    lines = [f"{heading + ':':<31} Images" + "".join(f"{TITLES[test]:>12}" for test in tests)]
+    lines += [row(name, sizes[name], (by_class[name][test].accuracy for test in tests)) for name in shown]
+    largest, total = max(sizes, key=sizes.__getitem__), sum(sizes.values())
+    if sizes[largest] > _IMBALANCE * min(sizes.values()) + 1:
+        means = (fmean(scores[test].accuracy for scores in by_class.values()) for test in tests)
+        lines += [
+            row("Mean over classes", total, means),
+            f"The classes are imbalanced: always guessing {largest!r}, the largest, "
+            f"would score {sizes[largest] / total:.1%} under any attack.",
+        ]
+    return lines
+
+
 def describe(evaluation: Evaluation) -> str:
+    """The figures as text, with those of each class and any signs of gradient masking."""
     setting = evaluation.setting
     images = f"{setting.samples:,} {_SPLITS[setting.split]} of {setting.data or 'synthetic data'}"
     notes = {"pgd20": _UPPER_BOUND, "worst_case": "over " + ", ".join(evaluation.worst_case_of)}
@@ -30,6 +61,7 @@ def describe(evaluation: Evaluation) -> str:
         _accuracy(TITLES[name], score, notes.get(name, "")) for name, score in evaluation.scores.items()
     ]
     lines += [_accuracy(f"Transfer from {each.source}", each.score) for each in evaluation.transfer]
+    lines += _class_lines(evaluation)
     for corruptions in evaluation.corruptions[:1]:
         mean = corruptions.mean
         lines.append(f"Corruption error on {mean.samples:,} images at 5 severities ({corruptions.source}):")

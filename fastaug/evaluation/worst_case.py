@@ -51,6 +51,7 @@ class Findings:
     attackers: dict[str, str] = field(default_factory=dict)  # their names, by their weights
     skipped: list[str] = field(default_factory=list)
     randomised: bool = False
+    members: dict[str, np.ndarray] = field(default_factory=dict)  # the places of each class's images
 
     def recall(self, stored: Iterable[Evaluation]) -> None:
         """Add what was found before under the same setting, where nothing newer is known."""
@@ -97,6 +98,18 @@ class Findings:
         if UNBOUNDED in passed and (share := passed[UNBOUNDED].mean()) > _UNBOUNDED_SHARE:
             yield "unbounded_attack_fails", f"{share:.1%} of the images survive an attack with no bound"
 
+    def _by_class(self, scores: dict[str, Score]) -> dict[str, dict[str, Score]]:
+        tests = {name: self.outcomes[name] for name in ("clean",) if name in scores}
+        if "worst_case" in scores:
+            tests["worst_case"] = self.standing()
+        elif measured := [name for name in PAPER_ATTACKS if name in scores]:
+            strongest = min(reversed(measured), key=lambda name: scores[name].accuracy)
+            tests[strongest] = self.outcomes[strongest]
+        return {
+            name: {test: _score(passed[places]) for test, passed in tests.items()}
+            for name, places in self.members.items()
+        }
+
     def evaluation(self) -> Evaluation:
         passed, transfers = self.outcomes, self._transfers()
         scores = {name: _score(passed[name]) for name in TITLES if name in passed}
@@ -116,4 +129,5 @@ class Findings:
             dict(passed),
             list(self.skipped),
             self.randomised,
+            self._by_class(scores),
         )
