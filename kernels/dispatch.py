@@ -139,9 +139,10 @@ def passes(
     for plan in plans if len(plans) == 1 else fused(plans or [Plan(size)]):
         if isinstance(plan, CallPlan):
             raise ValueError("a transform in plain torch cannot join DALI's graph; leave backend='dali' out")
-        if isinstance(plan, Plan) and plan.mean is not None:
+        if isinstance(plan, Plan) and (plan.mean is not None or plan.erase is not None):
             if dtype == torch.uint8:
-                raise ValueError("Normalize gives floats, so dtype cannot be uint8")
+                name = "RandomErasing" if plan.mean is None else "Normalize"
+                raise ValueError(f"{name} gives floats, so dtype cannot be uint8")
             dtype, levels = dtype or (torch.float32 if source == torch.uint8 else source), False
         elif isinstance(plan, Plan) and plan.weights is not None:
             levels = False
@@ -193,6 +194,12 @@ class _PassByPass:
         return out
 
 
+def _only_in_kornia(plan: ImagePlan) -> bool:
+    if isinstance(plan, Plan):
+        return plan.flip is not None or plan.erase is not None or max(plan.kinds, default=0) > 12
+    return isinstance(plan, FramePlan) and plan.filter is not None
+
+
 def execute(
     plans: Sequence[ImagePlan],
     images: Tensor,
@@ -208,6 +215,8 @@ def execute(
     The result is a new tensor, by default of the input's layout and dtype (float32 for normalised uint8).
     `check(images)` is called unless the back end sees, as it reads them, that they lie in [0, 1].
     """
+    if any(map(_only_in_kornia, plans)):
+        backend = "kornia"
     for plan in plans:
         if type(plan) is CallPlan:
             return _around_calls(plans, images, index, dtype, channels_last, backend, check)
@@ -244,4 +253,4 @@ def _around_calls(
 
 def mix(plan: MixPlan, images: Tensor, *, backend: str | None = None) -> Tensor:
     """Blend each image with its partner. The result is a new tensor of the input's dtype and layout."""
-    return _choose(backend, images).mix(plan, images)
+    return _choose(backend if plan.boxes is None else "kornia", images).mix(plan, images)

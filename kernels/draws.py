@@ -21,6 +21,7 @@ Range = tuple[float, float]
 _Method = TypeVar("_Method", bound=Callable[..., Tensor])
 MULTIPLIERS = (-0x61C8864680B583EB, -0x2E4AB5CD2E6D12FD, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15)
 BOX_TRIES = 10  # at a random box that fits, as in torchvision
+QUANTILE_BITS = 14  # erasing draws among 2 ** this quantiles of N(0, 1), which reach to four sigmas
 _FEW_KEYS = 512
 _GAMMA_TRIES = 6  # each is accepted over 95% of the time
 
@@ -46,6 +47,10 @@ def _hash(seed: int, sample: Any, slot: Any) -> Any:
 def _unit(bits: Any) -> Any:
     """The top 23 bits as the middle of their interval: exact in float32, and never 0 or 1."""
     return (((bits >> 40) & 0xFFFFFF) | 1) * 2.0**-24
+
+
+def quantile_at(key: Any, slot: Any) -> Any:
+    return (_hash(0, key, slot) >> (64 - QUANTILE_BITS)) & ((1 << QUANTILE_BITS) - 1)
 
 
 def uniform_in_torch(seed: int, ids: Tensor, count: int) -> Tensor:

@@ -13,7 +13,8 @@ from kornia.geometry.transform import remap
 from torch import Tensor
 
 from fastaug.kernels.device_tables import constant
-from fastaug.kernels.plan import Border, FramePlan, MixPlan, Plan, Size, Step
+from fastaug.kernels.erasing import erased, inside
+from fastaug.kernels.plan import Border, Filter, FramePlan, MixPlan, Plan, Size, Step
 
 _LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)  # Pillow's; sums of these are exact in float32
 _SMOOTH = (((1.0, 1.0, 1.0), (1.0, 5.0, 1.0), (1.0, 1.0, 1.0)),)
@@ -30,6 +31,8 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
     pixels = _crop(plan, images if index is None else images[index], border_fill / levels_per_unit)
     if plan.mirror is not None:
         pixels = torch.where(plan.mirror.view(-1, 1, 1, 1), pixels.flip(3), pixels)
+    if plan.flip is not None:
+        pixels = torch.where(plan.flip.view(-1, 1, 1, 1), pixels.flip(2), pixels)
     if plan.steps is not None:
         chains = _run_chains((pixels * levels_per_unit).round().clamp(0, 255), plan.steps, plan.kinds)
         chains = chains / levels_per_unit
@@ -41,20 +44,22 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
                 0, 255 / levels_per_unit
             )
     if plan.hole is not None:
-        top, left, bottom, right = plan.hole.T[:, :, None, None, None]
-        y, x = _grid(pixels)
-        inside = (y >= top) & (y < bottom) & (x >= left) & (x < right)
-        pixels = torch.where(inside, hole_fill / levels_per_unit, pixels)
+        pixels = torch.where(inside(plan.hole, pixels), hole_fill / levels_per_unit, pixels)
     if out.dtype == torch.uint8:
         out.copy_((pixels * levels_per_unit + 0.5).floor())
     else:
         # A tensor, because on a GPU dividing by a number multiplies by its rounded reciprocal.
         white = constant(images.device, torch.tensor, 255 // levels_per_unit)
-        out.copy_((pixels / white - mean) / std)
+        pixels = (pixels / white - mean) / std
+        out.copy_(pixels if plan.erase is None else erased(plan, pixels))
 
 
 def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
-    resized = _resample(images if index is None else images[index], plan.window, plan.box, plan.size)
+    images = images if index is None else images[index]
+    if plan.filter is None:
+        resized = _resample(images, plan.window, plan.box, plan.size)
+    else:
+        resized = _resample_each(images, plan, plan.filter.view(-1, 1, 1, 1))
     out.copy_((resized + 0.5).floor() if out.dtype == torch.uint8 else resized)
 
 
@@ -68,7 +73,10 @@ def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
         # Seen through this box, which is larger than the image, the image just fills the patch.
         box = torch.cat([-plan.patch[:2] * scale, whole[2:] * scale])
         partner = _resample(partner, whole[None], box[None], size)
-    mixed = plan.mask * own + (1 - plan.mask) * partner
+    mask = plan.mask
+    if plan.boxes is not None:
+        mask = torch.where(inside(plan.boxes, own), mask.view(-1, 1, 1, 1), 1)
+    mixed = mask * own + (1 - mask) * partner
     out.copy_((mixed + 0.5).floor() if out.dtype == torch.uint8 else mixed)
 
 
@@ -79,18 +87,53 @@ def _whole_image(size: Size) -> Tensor:
 def _resample(images: Tensor, window: Tensor, box: Tensor, size: Size) -> Tensor:
     """In the box's float64, which neither autocast nor TF32 touches, and in which white stays white."""
     down, across = (
-        _triangle_filter(images.shape[2 + axis], window[:, axis::2], box[:, axis::2], size[axis])
+        _weights(_triangle, images.shape[2 + axis], window[:, axis::2], box[:, axis::2], size[axis])
         for axis in (0, 1)
     )
     return (down @ images.to(box.dtype) @ across.mT).float()
 
 
-def _triangle_filter(length: int, window: Tensor, box: Tensor, count: int) -> Tensor:
+def _resample_each(images: Tensor, plan: FramePlan, filters: Tensor) -> Tensor:
+    """Across and then down, each image with its own filter."""
+    pixels, is_cubic = images.to(plan.box.dtype), filters == Filter.BICUBIC
+    for axis in (1, 0):
+        side = images.shape[2 + axis], plan.window[:, axis::2], plan.box[:, axis::2], plan.size[axis]
+        weights = torch.where(is_cubic, _weights(_cubic, *side), _weights(_triangle, *side))
+        weights = torch.where(filters == Filter.NEAREST, _nearest_weights(*side), weights)
+        pixels = pixels @ weights.mT if axis else weights @ pixels
+        if images.dtype == torch.uint8:
+            pixels = torch.where(is_cubic, (pixels + 0.5).floor().clamp(0, 255), pixels)
+        elif plan.clip:
+            pixels = torch.where(is_cubic, pixels.clamp(0, 1), pixels)
+    return pixels.float()
+
+
+def _triangle(distance: Tensor, width: Tensor) -> Tensor:
+    return (width - distance).clamp_min(0)
+
+
+def _cubic(distance: Tensor, width: Tensor) -> Tensor:
+    x = (distance / width).clamp_max(2)
+    return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2).square())
+
+
+def _nearest_weights(length: int, window: Tensor, box: Tensor, count: int) -> Tensor:
+    """Pillow adds up its steps one by one, and their rounding decides the ties."""
+    (first, readable), (start, extent) = window.T, box.T
+    scale = extent / constant(box.device, torch.tensor, count)
+    centres = torch.cat([((start - first) + scale / 2)[None], scale.expand(count - 1, -1)]).cumsum(0)
+    chosen = first + centres.long().minimum(readable - 1)
+    return (chosen.T[:, None, :, None] == torch.arange(length, device=box.device)).to(box.dtype)
+
+
+def _weights(
+    curve: Callable[[Tensor, Tensor], Tensor], length: int, window: Tensor, box: Tensor, count: int
+) -> Tensor:
     """(N, 1, count, length) weights along one axis, where a window and a box are a start and an extent."""
     (first, readable), (start, extent) = window.T[:, :, None, None, None], box.T[:, :, None, None, None]
     at, scale = torch.arange(length, device=box.device) - first, extent / count
     centres = (start - first) + (torch.arange(count, device=box.device)[:, None] + 0.5) * scale - 0.5
-    weights = (scale.clamp_min(1) - (at - centres).abs()).clamp_min(0) * ((at >= 0) & (at < readable))
+    weights = curve((at - centres).abs(), scale.clamp_min(1)) * ((at >= 0) & (at < readable))
     return weights / weights.sum(3, keepdim=True).clamp_min(1e-6)
 
 
@@ -102,7 +145,7 @@ def _grid(images: Tensor) -> tuple[Tensor, Tensor]:
 def _crop(plan: Plan, images: Tensor, fill: Tensor) -> Tensor:
     if plan.offset is None:
         return images.float()
-    inside = []
+    within = []
     for axis, (length, start) in enumerate(zip(plan.size, plan.offset.T, strict=True), start=2):
         last = images.shape[axis] - 1
         at = start[:, None] + torch.arange(length, device=images.device)
@@ -110,10 +153,10 @@ def _crop(plan: Plan, images: Tensor, fill: Tensor) -> Tensor:
         if plan.border in (Border.REFLECT, Border.SYMMETRIC):
             repeat = int(plan.border == Border.SYMMETRIC)
             at = torch.where(at < 0, -at - repeat, torch.where(at > last, 2 * last + repeat - at, at))
-        inside.append((at >= 0) & (at <= last))
+        within.append((at >= 0) & (at <= last))
         images = images.take_along_dim(at.clamp(0, last), axis)
     pixels = images.float()
-    return torch.where(inside[0] & inside[1], pixels, fill) if plan.border == Border.CONSTANT else pixels
+    return torch.where(within[0] & within[1], pixels, fill) if plan.border == Border.CONSTANT else pixels
 
 
 def _run_chains(levels: Tensor, steps: Tensor, kinds: frozenset[Step]) -> Tensor:
@@ -132,23 +175,50 @@ def _unpacked(fill: Tensor, like: Tensor) -> Tensor:
     return (fill.long() >> 8 * torch.arange(like.shape[1], device=like.device)[:, None, None]) & 255
 
 
+def _spline(points: list[Tensor], share: Tensor) -> Tensor:
+    """Pillow's cubic through four points, at `share` of the way from the second to the third."""
+    a, b, c, d = points
+    return b + share * ((c - a) + share * ((2 * (a - b) + c - d) + share * (b - a - c + d)))
+
+
+def _bicubic(levels: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """Kornia's cubic is another one."""
+    (height, width), flat = levels.shape[2:], levels.flatten(2)
+    left, top = x.floor(), y.floor()
+    columns = [(left + tap).clamp(0, width - 1).long() for tap in range(-1, 3)]
+    rows = []
+    for tap in range(-1, 3):
+        start = (top + tap).clamp(0, height - 1).long() * width
+        points = [flat.take_along_dim((start + at).flatten(2), 2).view(levels.shape) for at in columns]
+        rows.append(_spline(points, x - left))
+    return _spline(rows, y - top).clamp(0, 255)
+
+
 def _warp(levels: Tensor, parameters: list[Tensor], mode: str) -> Tensor:
     a, b, c, d, e, f, fill = parameters
     height, width = levels.shape[2:]
     y, x = (axis.to(a.dtype) + 0.5 for axis in _grid(levels))
     from_x, from_y = a * x + b * y + c, d * x + e * y + f
-    inside = (from_x >= 0) & (from_x < width) & (from_y >= 0) & (from_y < height)
+    within = (from_x >= 0) & (from_x < width) & (from_y >= 0) & (from_y < height)
+    if mode == "bicubic":
+        warped = _bicubic(levels, from_x - 0.5, from_y - 0.5)
+        return torch.where(within, warped.floor().float(), _unpacked(fill, levels))
     # Normalised here because Kornia's own normalisation copies the size to the device on every call.
     map_x, map_y = from_x[:, 0] * 2 / width - 1, from_y[:, 0] * 2 / height - 1
     warped = remap(levels.to(a.dtype), map_x, map_y, mode, "border", False, normalized_coordinates=True)
     # Pillow truncates; the nudge keeps rounding error from costing a flat area one level.
     nudge = 1e-9 if a.dtype == torch.float64 else 1e-3
-    return torch.where(inside, (warped + nudge).floor().float(), _unpacked(fill, levels))
+    return torch.where(within, (warped + nudge).floor().float(), _unpacked(fill, levels))
 
 
 def _bits(levels: Tensor, parameters: list[Tensor]) -> Tensor:
     threshold, mask = parameters[:2]
     return (torch.where(levels >= threshold, 255 - levels, levels).int() & mask.int()).float()
+
+
+def _add(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    amount, threshold = parameters[:2]
+    return torch.where(levels < threshold, (levels + amount.float()).clamp(0, 255), levels)
 
 
 def _autocontrast(levels: Tensor, parameters: list[Tensor]) -> Tensor:
@@ -218,8 +288,8 @@ def _blur(levels: Tensor, parameters: list[Tensor]) -> Tensor:
 
 def _hole(levels: Tensor, parameters: list[Tensor]) -> Tensor:
     (width, _, left, _, height, top, fill), (y, x) = parameters, _grid(levels)
-    inside = (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
-    return torch.where(inside, _unpacked(fill, levels), levels)
+    within = (y >= top) & (y < top + height) & (x >= left) & (x < left + width)
+    return torch.where(within, _unpacked(fill, levels), levels)
 
 
 _Primitive = Callable[[Tensor, list[Tensor]], Tensor]
@@ -246,4 +316,6 @@ _PRIMITIVES: dict[Step, _Primitive] = {
     Step.HUE: _hue,
     Step.BLUR: _blur,
     Step.HOLE: _hole,
+    Step.BICUBIC: lambda levels, parameters: _warp(levels, parameters, "bicubic"),
+    Step.ADD: _add,
 }

@@ -42,6 +42,30 @@ class Step(IntEnum):
     BLUR = 11
     # width, 0, left, 0, height, top, fill: a box to fill, which may lie outside. It is placed as a warp is.
     HOLE = 12
+    # As BILINEAR, with the cubic of Pillow's `Image.transform`, which is sharper than that of its `resize`.
+    BICUBIC = 13
+    # amount, threshold, both whole levels: add the amount to the levels below the threshold, within 0-255.
+    ADD = 14
+
+
+class Filter(IntEnum):
+    """How a frame resamples, as in Pillow's `resize`. All but NEAREST antialias."""
+
+    BILINEAR = 0
+    NEAREST = 1
+    BICUBIC = 2
+
+
+# How far each `Filter` reads from a centre, in the pixels of the source or the result, whichever are larger.
+FILTER_REACH = (1.0, 0.5, 2.0)
+
+
+class Erase(IntEnum):
+    """What fills an erased box. `erasing.py` defines the draws."""
+
+    CONSTANT = 0  # `Plan.erase_fill`
+    COLOR = 1  # one draw from N(0, 1) for each box and channel
+    NOISE = 2  # one for each value
 
 
 class Border(IntEnum):
@@ -55,16 +79,18 @@ class Border(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class Plan:
-    """One fused pass over N images: crop, mirror, chains of steps, their blend, a hole, normalisation.
+    """One pass over N images: crop, flips, chains of steps, their blend, a hole, normalisation, erasing.
 
-    A stage that is None is left out. Only `steps` rounds float pixels to 8 bits. Fills are levels, 0-255.
+    A stage that is None is left out. Only `steps` rounds float pixels to 8 bits. Fills are levels, 0-255,
+    but for `erase_fill`, which is written as it is. Normalising and erasing both give floats.
     """
 
     size: Size  # height and width of the result
     offset: Tensor | None = None  # (N, 2) int64: top and left of the crop, which may lie outside
     border: Border = Border.CONSTANT
     border_fill: Color = BLACK
-    mirror: Tensor | None = None  # (N,) bool
+    mirror: Tensor | None = None  # (N,) bool: left to right
+    flip: Tensor | None = None  # (N,) bool: top to bottom
     steps: Tensor | None = None  # (N, chains, depth, STEP_WIDTH) float64
     kinds: frozenset[Step] = frozenset()  # all that `steps` may hold, known without reading the device
     weights: Tensor | None = None  # (N, 1 + chains) float32, the unchanged image first; None for one chain
@@ -72,6 +98,10 @@ class Plan:
     hole_fill: Color = BLACK
     mean: Color | None = None  # for pixels in [0, 1]
     std: Color | None = None
+    erase: Tensor | None = None  # (N, boxes, 4) int64, each as `hole`; a later box covers an earlier one
+    erase_mode: Erase = Erase.CONSTANT
+    erase_fill: Color = BLACK
+    erase_keys: Tensor | None = None  # (N,) int64 from `Draws.hashes`, for the modes that draw
 
     def colors(self) -> tuple[Color, Color, Color, Color]:
         """The per-channel constants, in the order that the kernels read them."""
@@ -94,21 +124,24 @@ class Plan:
 
 # A plan's fields lie in the order in which they act. Each stage starts at one of these places.
 _FIELDS = [field.name for field in fields(Plan)]
-_STAGES = [_FIELDS.index(name) for name in ("offset", "mirror", "steps", "hole", "mean")]
+_STAGES = [_FIELDS.index(name) for name in ("offset", "mirror", "flip", "steps", "hole", "mean", "erase")]
 _STEPS, _values = _FIELDS.index("steps"), attrgetter(*_FIELDS)
 
 
 @dataclass(slots=True, eq=False)
 class FramePlan:
-    """Pillow's `image.crop(window).resize(size, BILINEAR, box)` for each of N images, which antialiases.
+    """Pillow's `image.crop(window).resize(size, filter, box)` for each of N images.
 
     Both rectangles are (top, left, height, width) in the source. The window lies inside the image, and
-    the box inside the window. 8-bit pixels are rounded once, at the end.
+    the box inside the window. Bilinear rounds 8-bit pixels once, at the end. Bicubic overshoots, so as in
+    Pillow it filters across and then down, and rounds and clips them after each.
     """
 
     size: Size  # height and width of the result
     window: Tensor  # (N, 4) int64: all that the filter may read
     box: Tensor  # (N, 4) float64: what the result shows
+    filter: Tensor | None = None  # (N,) int64 of `Filter`; None for bilinear throughout
+    clip: bool = True  # whether bicubic keeps floats in [0, 1]; False for those that may be normalised
 
 
 @dataclass(slots=True, eq=False)
@@ -132,11 +165,18 @@ class FixedPlans(tuple[ImagePlan, ...]):
 
 @dataclass(slots=True)
 class MixPlan:
-    """result[i] = mask * images[i] + (1 - mask) * images[partner[i]], the partner shrunk into `patch`."""
+    """result[i] = mask * images[i] + (1 - mask) * images[partner[i]], the partner shrunk into `patch`.
+
+    With `boxes`, each image has a mask of its own, which is mask[i] in its box and 1 outside.
+    """
 
     partner: Tensor  # (N,) int64
-    mask: Tensor  # (H, W) float32; 1 outside the patch
+    mask: Tensor  # (H, W) float32; 1 outside the patch. With `boxes` it is (N,).
     patch: Tensor | None = None  # (4,) int64: top, left, height, width; None for the whole image
+    boxes: Tensor | None = (
+        None  # (N, 4) int64: top, left, bottom, right, inside the image; never with a patch
+    )
+    shares: Tensor | None = None  # (N,) float32, with `boxes`: the mean of each image's mask, for its target
 
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan | FramePlan | MixPlan)
