@@ -51,16 +51,17 @@ class Assembly:
         self,
         source: Source,
         reopen: Callable[[Any], Source],
-        limit: int | None,
+        limit: int | np.ndarray | None,
         device: torch.device,
         pipeline: str,
         workers: int | None,
         prefetch: int,
     ) -> None:
         self.source, self.device, self._reopen = source, device, reopen
-        if limit is not None:
+        self.samples = limit if isinstance(limit, np.ndarray) else np.arange(len(source))
+        if isinstance(limit, int):
             source.require_classes("limit=, which balances the classes,")
-        self.samples = np.arange(len(source)) if limit is None else balanced_subset(source.labels, limit)
+            self.samples = balanced_subset(source.labels, limit)
         self._asked, self._workers, self._prefetch = pipeline, workers, prefetch
         self._own_transforms = _own_transforms(source.given)
         self.skipper = self._skipper()

@@ -72,7 +72,7 @@ class Loader:
         dtype: torch.dtype = torch.float32,
         memory_format: torch.memory_format | None = None,
         size: int | None = None,
-        limit: int | None = None,
+        limit: int | np.ndarray | None = None,
         classes: Sequence[str] | None = None,
         pixel_range: tuple[float, float] | None = None,
         skip_unreadable: bool = False,
@@ -100,7 +100,8 @@ class Loader:
         self._next = self._reached = (0, 0)  # each an epoch, and how many samples into it
         prefetch = arguments.optional_integer("prefetch_factor", prefetch_factor) or 2
         workers = arguments.optional_integer("num_workers", num_workers, low=0)
-        limit = arguments.optional_integer("limit", limit)
+        if not (isinstance(limit, np.ndarray) and limit.ndim == 1):  # the trainer gives the indices
+            limit = arguments.optional_integer("limit", limit)
         opener = partial(arguments.opened, split=split, classes=classes, pixel_range=pixel_range)
         self._assembly = Assembly(opener(source), opener, limit, device, pipeline, workers, prefetch)
         self._current()

@@ -17,6 +17,11 @@ def permutation(seed: int, count: int) -> np.ndarray:
     return Draws(seed, torch.from_numpy(np.arange(count))).permutation().numpy()
 
 
+def index_of(ids: Tensor) -> Tensor:
+    """The samples' indices in their source."""
+    return ids & 0xFFFF_FFFF
+
+
 def balanced_subset(labels: np.ndarray, limit: int) -> np.ndarray:
     """`limit` sorted indices, taken from each class in turn. A larger limit only adds to them."""
     shuffled = permutation(derive_seed("limit"), len(labels))
