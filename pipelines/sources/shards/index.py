@@ -7,10 +7,10 @@ import json
 import posixpath
 import re
 import tarfile
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import IO
 
 import numpy as np
@@ -30,10 +30,15 @@ _Sample = dict[str, _Member]  # by field
 @dataclass
 class Index:
     spans: np.ndarray  # where each image starts, and its length
-    names: np.ndarray  # of the images, as UTF-8
-    labels: list[int | str]
+    names: bytes  # of the images, for `unpacked_names`; few jobs ask for any
+    labels: list[int | str]  # each once
+    label_of: np.ndarray  # each image's place among them
     used: set[str]  # the fields that gave an image or a label
     unused: Counter[str]
+
+
+def unpacked_names(packed: bytes) -> list[str]:
+    return json.loads(zlib.decompress(packed))
 
 
 def _key_and_field(member: _Member) -> tuple[str, str]:
@@ -159,9 +164,9 @@ def _label(
     return found.popitem()
 
 
-@lru_cache(maxsize=4096)  # a held-out split takes its class map from the training shards
-def read_index(path: str, version: tuple[int, int]) -> Index:
-    spans, names, labels = [], [], []
+def read_index(path: str) -> Index:
+    spans, names, label_of = [], [], []
+    labels: dict[int | str, int] = {}
     used: set[str] = set()
     unused: Counter[str] = Counter()
     with naming(path), open(path, "rb") as file:
@@ -183,10 +188,12 @@ def read_index(path: str, version: tuple[int, int]) -> Index:
             refuse_foreign(image.name)
             chosen, label = _label(file, contents, sample, fields)
             spans.append(contents.span(image))
-            names.append(image.name.encode(errors="replace"))
-            labels.append(label)
+            names.append(image.name.encode(errors="replace").decode())
+            label_of.append(labels.setdefault(label, len(labels)))
             used.update((images[0], chosen))
             unused.update(name for name in sample if name not in (images[0], chosen))
         if contents.members and not spans:
             raise ValueError("it holds no images")
-    return Index(np.array(spans, np.int64).reshape(-1, 2), np.array(names, bytes), labels, used, unused)
+    packed = zlib.compress(json.dumps(names).encode())
+    places = np.array(spans, np.int64).reshape(-1, 2)
+    return Index(places, packed, list(labels), np.array(label_of, np.int32), used, unused)
