@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,18 @@ from torch.utils.data import IterableDataset
 from fastaug.pipelines.sources import formats
 from fastaug.pipelines.sources.arrays import ArraySource, as_array
 from fastaug.pipelines.sources.base import Source, checked
+from fastaug.pipelines.sources.columnar import layout as columnar
 from fastaug.pipelines.sources.downloads import DOWNLOADS, fetch
 from fastaug.pipelines.sources.labels import class_ids
 from fastaug.pipelines.sources.layout import rule
 from fastaug.pipelines.sources.layout.classes import Known
 from fastaug.pipelines.sources.layout.names import is_clutter
 from fastaug.pipelines.sources.layout.tree import Folder
+from fastaug.pipelines.sources.remote.urls import is_url
 from fastaug.pipelines.sources.splits import HELD_OUT, TRAIN, WHOLE, Split, choose, split_named, split_within
+from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, chosen_in
 from fastaug.pipelines.sources.torch_datasets import open_dataset
+
 
 
 def _is_path(source: Any) -> bool:
@@ -57,20 +62,39 @@ def _names_classes(path: Path) -> bool:
     return glob.has_magic(path.name) and not path.exists()
 
 
+def _with_choice(source: str, choice: Choice) -> dict[str, Split]:
+    if Path(source).expanduser().is_dir():
+        files = columnar.files_under(Folder(Path(source).expanduser()))
+        found = formats.with_columns(files, source, choice, were_listed=False)
+    else:
+        found = formats.with_columns(_matches(source), source, choice, were_listed=True)
+    if not found:
+        raise ValueError(f"columns can be named only for a table, Parquet or Arrow, which {source} is not")
+    return found
+
+
 def _at_path(source: str | os.PathLike[str], known: Known) -> dict[str, Split]:
-    if not os.fspath(source):
+    source, choice = chosen_in(os.fspath(source))
+    if choice != NO_CHOICE:
+        return _with_choice(source, choice)
+    if not source:
         raise ValueError("the path of the data is empty")
     path = fetch(os.fspath(source)) if _is_name(source) else Path(source).expanduser()
     if path.is_dir():
         return rule.in_folder(Folder(path), known)
     if path.exists():
-        return formats.in_files([path])
+        return formats.with_columns([path], source, were_listed=True) or formats.in_files([path])
     matches = _matches(source)
     folders = [each for each in matches if each.is_dir()]
     files = [each for each in matches if not each.is_dir()]
     if any(Folder(each).holds_pictures for each in folders) or not files:
         return rule.in_matches(folders, known, are_classes=_names_classes(path))
-    return formats.among_files(files, were_listed=True)
+    return _listed(files, source)
+
+
+def _listed(files: Sequence[Path], origin: str) -> dict[str, Split]:
+    found = formats.with_columns(files, origin, were_listed=True)
+    return found or formats.among_files(files, were_listed=True)
 
 
 def _is_arrays(source: Any) -> bool:
@@ -94,12 +118,19 @@ def _open_arrays(images: Any, labels: Any) -> Source:
 
 
 def _find(source: Any, known: Known) -> dict[str, Split]:
+    if is_url(source) or (isinstance(source, list | tuple) and source and all(map(is_url, source))):
+        # `found` returns a Split for each of "train", "val" and "test" that is there, or one under WHOLE.
+        # It gets the address as it was given: `chosen_in` parts it from a choice such as #label=breed.
+        remote: dict[str, Split] = import_module("fastaug.pipelines.sources.remote").found(source)
+        return remote
     if _is_path(source):
         return _at_path(source, known)
     if isinstance(source, Source):
         return {WHOLE: Split(partial(checked, source))}
     if isinstance(source, list | tuple) and source and all(_is_path(each) for each in source):
-        return formats.among_files([path for each in source for path in _matches(each)], were_listed=True)
+        return _listed(
+            [path for each in source for path in _matches(each)], "::".join(map(os.fspath, source))
+        )
     if _is_arrays(source):
         return {WHOLE: Split(partial(_open_arrays, *source))}
     kinds = "a path, (images, labels) or a map-style Dataset"
@@ -111,7 +142,7 @@ def _find(source: Any, known: Known) -> dict[str, Split]:
 
 
 def _training_beside(source: Any) -> Split | None:
-    if not _is_path(source):
+    if not _is_path(source) or is_url(source):
         return None
     path = Path(os.path.abspath(Path(source).expanduser()))
     folder = path.parent if _names_classes(path) else path

@@ -7,12 +7,16 @@ from pathlib import Path
 
 from fastaug.pipelines.sources import beton, cifar, numpy_files
 from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.columnar import files as columnar_files
+from fastaug.pipelines.sources.columnar.layout import splits_among
 from fastaug.pipelines.sources.labels import few
 from fastaug.pipelines.sources.layout.names import suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
 from fastaug.pipelines.sources.overview import passed_over
+from fastaug.pipelines.sources.parts import Part
 from fastaug.pipelines.sources.shards.webdataset import ShardSource
 from fastaug.pipelines.sources.splits import WHOLE, Split, choose, split_within
+from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice
 
 _Opener = Callable[[Sequence[Path]], dict[str, Split]]
 
@@ -42,6 +46,15 @@ def is_data(name: str) -> bool:
 
 def in_folder(folder: Folder) -> list[Path]:
     return [folder.path / name for name in folder.other_files if is_data(name)]
+
+
+def with_columns(
+    paths: Sequence[Path], origin: str, choice: Choice = NO_CHOICE, *, were_listed: bool
+) -> dict[str, Split]:
+    """The splits in Parquet or Arrow files; none if these are other files."""
+    if not paths or any(suffix_of(path.name) not in columnar_files.SUFFIXES for path in paths):
+        return {}
+    return splits_among([Part(path) for path in paths], origin, choice, were_listed=were_listed)
 
 
 def in_files(paths: Sequence[Path]) -> dict[str, Split]:

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from fastaug.pipelines.sources import cifar, formats
 from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.columnar import layout as columnar
 from fastaug.pipelines.sources.downloads import DOWNLOADS
 from fastaug.pipelines.sources.labels import few, ids_of
 from fastaug.pipelines.sources.layout import classes, lists
@@ -191,9 +192,18 @@ def _search(root: Folder, known: Known) -> dict[str, Split]:
     return {}
 
 
+def _columnar(root: Folder) -> dict[str, Split]:
+    files = columnar.files_under(root)
+    if not files or (not root.holds_pictures and _holds_data(root)):  # img2dataset has one beside each shard
+        return {}
+    found = formats.with_columns(files, str(root), were_listed=False)
+    pictures = [*root.pictures, *(f"{each.name}/" for each in root.branches)]
+    return _noting(found, [f"{few(pictures)} in {root}"] if pictures else [], "beside data files", warn=True)
+
+
 def in_folder(root: Folder, known: Known) -> dict[str, Split]:
     """The splits of the data set in a folder."""
-    if found := _splits(root, known):
+    if found := _columnar(root) or _splits(root, known):
         return found
     return {WHOLE: replace(one_split(root, known, is_split=bool(split_named(root.name))), labelled=True)}
 

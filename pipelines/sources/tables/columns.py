@@ -1,0 +1,112 @@
+"""Which column of a table holds what, and how a user says so: labels.csv#image=file#label=breed."""
+
+import os
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastaug.pipelines.sources.labels import few
+from fastaug.pipelines.sources.splits import OTHER, split_in_name
+
+_CHOICE = re.compile("#(image|label|split|folder)=")
+_LABELS = {"label", "labels", "finelabel", "coarselabel", "class", "classes", "target", "category", "cls"}
+_LABELS |= {kind + end for kind in ("label", "class", "category") for end in ("id", "name", "idx", "index")}
+_SPLITS = {"split", "splits", "set", "subset", "dataset", "partition", "usage", "phase"}
+_VALIDATION_FLAGS = {"isvalid", "isval", "istest", "istrain", "istraining"}
+_NO_CLASSES = {"", "id", "index", "idx", "imageid", "imgid", "filename", "path", "url", "width", "height"}
+_NO_CLASSES |= {"text", "caption", "prompt", "description", "unnamed0", "indexlevel0", "fold", "kfold"}
+_TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The columns that the user has named. None is left to us, and "" says that there is no such column."""
+
+    image: str | None = None
+    label: str | None = None
+    split: str | None = None
+    folder: str | None = None  # where a table's images are
+
+
+NO_CHOICE = Choice()
+
+
+def chosen_in(source: str) -> tuple[str, Choice]:
+    """The path or address, and the choices that follow it."""
+    if os.path.exists(source):
+        return source, NO_CHOICE
+    path, *rest = _CHOICE.split(source)
+    return path, Choice(**dict(zip(rest[::2], rest[1::2], strict=True)))
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def is_label_name(name: str) -> bool:
+    return plain(name) in _LABELS
+
+
+def is_split_name(name: str) -> bool:
+    return plain(name) in _SPLITS | _VALIDATION_FLAGS
+
+
+def splits_in(column: str, values: Sequence[object]) -> np.ndarray | None:
+    """The split of each row, if every value in the column names one."""
+    spellings, places = np.unique(np.array([str(value).strip() for value in values]), return_inverse=True)
+    if plain(column) in _VALIDATION_FLAGS:
+        meant = split_in_name(plain(column).removeprefix("is"))
+        truths = [_TRUTHS.get(each.lower()) for each in spellings]
+        if meant is None or None in truths:
+            return None
+        rest = "test" if meant.split == "train" else "train"
+        return np.array([meant.split if truth else rest for truth in truths])[places]
+    named = [split_in_name(each) for each in spellings.tolist()]
+    if not any(each and each.split != OTHER for each in named):
+        return None
+    if not is_split_name(column) and not all(each and not each.rest for each in named):
+        return None
+    return np.array([each.split if each else OTHER for each in named])[places]
+
+
+@dataclass(frozen=True)
+class Columns:
+    names: Sequence[str]
+    table: str  # what an error calls it
+    choice: Choice
+    is_file: bool = True  # or else a DataFrame
+
+    def advice(self, role: str, example: str) -> str:
+        if self.is_file:
+            return f'name the column after the path, as in "{self.table}#{role}={example}"'
+        return f"keep only the columns to use, or call that one {role!r}"
+
+    def given(self, role: str) -> str | None:
+        name: str | None = getattr(self.choice, role)
+        if name and name not in self.names:
+            raise ValueError(f"{self.table} has no column {name!r}; its columns are {few(self.names, 30)}")
+        return name
+
+    def only(self, role: str, candidates: Sequence[str]) -> str:
+        if name := self.given(role):
+            return name
+        if len(candidates) == 1:
+            return candidates[0]
+        if not self.is_file and role in candidates:
+            return role
+        options = candidates or self.names
+        raise ValueError(
+            f"cannot tell which column of {self.table} holds the {role}: {few(options, 30)}; "
+            + self.advice(role, options[-1])
+        )
+
+    def label(self, taken: Collection[str | None], declared: Collection[str] = ()) -> str | None:
+        """The column of labels among those not `taken`, or None in a table without labels."""
+        if self.given("label") is not None:
+            return self.choice.label or None
+        free = [name for name in self.names if name not in taken]
+        named = [name for name in free if name in declared or is_label_name(name)]
+        candidates = named or [name for name in free if plain(name) not in _NO_CLASSES]
+        return self.only("label", candidates) if candidates else None
