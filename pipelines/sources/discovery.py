@@ -29,7 +29,6 @@ from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, chosen_i
 from fastaug.pipelines.sources.torch_datasets import open_dataset
 
 
-
 def _is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 

@@ -9,6 +9,7 @@ import hashlib
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -67,15 +68,18 @@ def _arrow_values(path: str, column: str) -> Iterator[_Value]:
     import pyarrow
 
     with pyarrow.memory_map(path) as mapped:
-        whole = mapped.read_buffer()
+        whole = mapped.read_buffer()  # views of the mapping have addresses in it, and are not read
         mapped.seek(0)
         for batch in files.arrow_batches(mapped)[1]:
             cells = batch.column(column)
-            is_struct = pyarrow.types.is_struct(cells.type)
-            for row, cell in enumerate(pyarrow.compute.struct_field(cells, "bytes") if is_struct else cells):
-                buffer = cell.as_buffer()  # a view of the mapping, which is not read
-                if buffer is not None and 0 <= (start := buffer.address - whole.address) < whole.size:
-                    yield start, buffer.size, b"", IN_FILE
+            images = cells.field("bytes") if pyarrow.types.is_struct(cells.type) else cells
+            images = images.cast(pyarrow.large_binary())
+            _, offsets, values = images.buffers()
+            first = values.address - whole.address if values else -1
+            bounds = np.frombuffer(offsets, np.int64)[images.offset :][: len(images) + 1].tolist()
+            for row, (start, end) in enumerate(pairwise(bounds)):
+                if 0 <= first < whole.size and end > start:
+                    yield first + start, end - start, b"", IN_FILE
                 else:
                     data, kind = stored_value(cells[row].as_py())
                     yield 0, len(data), data, kind
@@ -118,8 +122,6 @@ def _bytes_to_copy(part: Part, column: str) -> int:
 
 
 def _values(part: Part, column: str) -> Iterator[_Value]:
-    import pyarrow.compute  # noqa: F401
-
     path = part.local()
     try:
         with naming(part.name):
