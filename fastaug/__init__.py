@@ -21,6 +21,7 @@ _EXPORTS = {
     ),
     "augment.policies.files": ("load_policy",),
     "augment.random_apply": ("RandomApply",),
+    "augment.convert": ("convert",),
     "augment.base": ("Compose", "Transform"),
     "profiler.api": ("benchmark",),
     "evaluation": ("evaluate",),
@@ -50,6 +51,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.augment.color import ColorJitter as ColorJitter
     from fastaug.augment.color import GaussianBlur as GaussianBlur
     from fastaug.augment.color import RandomGrayscale as RandomGrayscale
+    from fastaug.augment.convert import convert as convert
     from fastaug.augment.crops import CenterCrop as CenterCrop
     from fastaug.augment.crops import RandomCrop as RandomCrop
     from fastaug.augment.crops import RandomHorizontalFlip as RandomHorizontalFlip

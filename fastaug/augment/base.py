@@ -10,7 +10,7 @@ from typing import Any, NoReturn, cast
 import torch
 from torch import Tensor, nn
 
-from fastaug.augment import image_checks, tracing
+from fastaug.augment import forms, image_checks, tracing
 from fastaug.augment.custom import Ops, SampleDraws
 from fastaug.augment.draft import Draft
 from fastaug.augment.frame import Frame, sizes_of
@@ -25,11 +25,13 @@ from fastaug.kernels.plan import CallPlan, FixedPlans, ImagePlan, Size
 class Transform(Seeded):
     """A module on (N, C, H, W) or (C, H, W) images, uint8 or float in [0, 1], with a draw for each image.
 
+    It also takes one PIL image, and then returns one, unless it normalises.
     A transform of your own defines `choose`, or `change`, or both, which then act in that order.
     """
 
     backend = BACKEND
     traceable = False  # whether it has `in_torch`
+    retypes = False  # whether its `draw` may set the batch's form
 
     def __init__(self, *, seed: int | None = None, backend: str | None = None) -> None:
         super().__init__(seed)
@@ -46,6 +48,10 @@ class Transform(Seeded):
     def result_size(self, size: Size) -> Size:
         """The height and width that `change` makes of this height and width."""
         return size
+
+    def result_form(self, form: forms.Form) -> forms.Form:
+        """The dtype that it makes of this one, as far as that is known without drawing."""
+        return form
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         """Add this transform's plans to `batch`."""
@@ -110,7 +116,7 @@ class Transform(Seeded):
         count = total if count is None else count
         # Plans that never change are kept, but not on a GPU, where a captured graph would outlive them.
         if (settings := self.fixed_by()) is None or not images.is_cpu:
-            self.draw(batch := Draft(count, channels, size, images.device), draws)
+            self.draw(batch := Draft(count, channels, size, images.device, images.dtype), draws)
             return batch.plans
         key, kept = (settings, count, channels, size), self._kept
         if key != kept[0]:
@@ -139,10 +145,23 @@ class Transform(Seeded):
         return batch if images.ndim == 4 else batch[0]
 
     def _run(self, images: Tensor, draws: Draws | None) -> Tensor:
-        plans = self.plans(images, draws)
+        if self.retypes or not isinstance(images, Tensor):
+            return self._run_in_any_form(images, draws)
+        return self._execute(self.plans(images, draws), images, None)
+
+    def _execute(self, plans: Sequence[ImagePlan], images: Tensor, dtype: torch.dtype | None) -> Tensor:
         # Inside a model, an attack's random start may lie just outside the range.
         check = None if images.dtype == torch.uint8 or images.requires_grad else self._check_range
-        return dispatch.execute(plans, images, backend=self.backend, check=check)
+        return dispatch.execute(plans, images, dtype=dtype, backend=self.backend, check=check)
+
+    def _run_in_any_form(self, given: Any, draws: Draws | None) -> Any:
+        images = forms.from_pil(given) if forms.is_pil(given) else given
+        batch = Draft(*image_checks.dimensions(images), images.device, forms.form_of(given))
+        self.draw(batch, draws)
+        result = self._execute(batch.plans, images, batch.form)
+        if images is given:
+            return result
+        return forms.to_pil(result) if batch.form is forms.PIL else result.contiguous()
 
 
 class Framer(Transform, ABC):
@@ -173,7 +192,7 @@ class Framer(Transform, ABC):
         batch.frame, batch.framers = frame, [*earlier, self]
 
 
-def _checked_member(member: object) -> Transform:
+def _checked_member(member: Any) -> Any:
     if isinstance(member, Transform):
         if type(member).forward is not Transform.forward:
             name = type(member).__name__
@@ -186,17 +205,28 @@ def _checked_member(member: object) -> Transform:
         raise TypeError(
             f"{kind.__name__} needs labels, so call it after Compose or give it to Loader as mixer="
         )
-    raise TypeError(
-        f"Compose takes fastaug transforms, not {kind.__module__}.{kind.__name__}; "
-        "chain others with nn.Sequential"
-    )
+    if not callable(member):
+        raise TypeError(f"Compose takes transforms, or functions of one image, not {member!r}")
+    return member
+
+
+def _as_transforms(given: Iterable[Any]) -> list[Transform]:
+    steps = list(map(_checked_member, given))
+    if all(isinstance(step, Transform) for step in steps):
+        return steps
+    from fastaug.augment.convert.reading import Open, members  # which builds on this module
+
+    return members(steps, Open.FLOATS)
 
 
 class Compose(Transform):
-    """Transforms in sequence, fused into as few passes as possible. Its seed serves members without one."""
+    """Transforms in sequence, fused into as few passes as possible. Its seed serves members without one.
+
+    Members may also be torchvision's or timm's, which are converted, or any function of one image.
+    """
 
     def __init__(
-        self, transforms: Iterable[Transform], *, seed: int | None = None, backend: str | None = None
+        self, transforms: Iterable[Any], *, seed: int | None = None, backend: str | None = None
     ) -> None:
         super().__init__(seed=seed)
         self.transforms = cast(nn.ModuleList, transforms)
@@ -209,7 +239,8 @@ class Compose(Transform):
         if name == "transforms":
             if not isinstance(value, Iterable):
                 raise TypeError(f"Compose takes a list of transforms, not one {type(value).__name__}")
-            value = nn.ModuleList(map(_checked_member, value))
+            value = nn.ModuleList(members := _as_transforms(value))
+            self.retypes = any(member.retypes for member in members)
         super().__setattr__(name, value)
 
     def _children(self) -> Iterable[Transform]:
@@ -224,6 +255,11 @@ class Compose(Transform):
                 return None
             settings.append((type(child), own))
         return tuple(settings)
+
+    def result_form(self, form: forms.Form) -> forms.Form:
+        for child in self._children():
+            form = child.result_form(form)
+        return form
 
     def members(self) -> list[Transform]:
         return [member for child in self._children() for member in child.members()]

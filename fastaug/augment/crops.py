@@ -158,6 +158,7 @@ class RandomResizedCrop(_Resampler):
     size = SIZE
     scale = Setting(checks.interval)
     ratio = Setting(_ratio)
+    follows_resize = True  # whether it may share the resampling of a `Resize` before it
 
     def __init__(
         self,
@@ -176,7 +177,7 @@ class RandomResizedCrop(_Resampler):
 
     def joins(self, earlier: Sequence[Framer]) -> bool:
         # A resize of the shorter side cannot end a frame, because its results differ in size.
-        return all(not other.resamples or other.size is None for other in earlier)
+        return all(not other.resamples or (other.size is None and self.follows_resize) for other in earlier)
 
     def reframe(self, frame: Frame, batch: Draft, draws: Draws | None) -> Frame:
         size = sizes_of(self.size, batch.device)

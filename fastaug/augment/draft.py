@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from fastaug.augment import image_checks
+from fastaug.augment.forms import Form, is_float
 from fastaug.augment.frame import Frame, doubles
 from fastaug.augment.ops import Magnitude, lower
 from fastaug.kernels.device_tables import constant
@@ -21,8 +23,11 @@ if TYPE_CHECKING:
 class Draft:
     """What a transform may know while it draws. One is passed through all members of a `Compose`."""
 
-    def __init__(self, count: int, channels: int, size: Size, device: torch.device) -> None:
+    def __init__(
+        self, count: int, channels: int, size: Size, device: torch.device, form: Form = torch.uint8
+    ) -> None:
         self.count, self.channels, self.size, self.device = count, channels, size, device
+        self.form = form  # in which the caller would get the images if they were done now
         self.plans: list[ImagePlan] = []
         self.uses: list[str] = []  # the classes that have drawn
         self.normalized = False
@@ -34,7 +39,8 @@ class Draft:
         if isinstance(plan, Plan):
             if plan.steps is not None and self.normalized:
                 raise ValueError("Normalize must come after the ops that need pixels in [0, 1]")
-            self.normalized |= plan.mean is not None
+            if plan.mean is not None:
+                self.normalized, self.form = True, self.form if is_float(self.form) else torch.float32
         if plan.size[0] * plan.size[1] > image_checks.MAX_PIXELS:
             raise ValueError(
                 f"a result of size {plan.size} is over the limit of {image_checks.MAX_PIXELS:,} pixels"
@@ -43,8 +49,25 @@ class Draft:
         self.size, self.frame, self.framers = plan.size, None, []
 
 
+@dataclass
+class EachImage:
+    """The function of a `CallPlan` that takes a seed for each image, and so can leave images out."""
+
+    function: Callable[[Tensor, Tensor], Tensor]
+    seeds: Tensor
+    chosen: Tensor | None = None
+
+    def __call__(self, images: Tensor) -> Tensor:
+        if self.chosen is None:
+            return self.function(images, self.seeds)
+        return images.index_put((self.chosen,), self.function(images[self.chosen], self.seeds[self.chosen]))
+
+
 def only_for(plan: ImagePlan, chosen: Tensor) -> ImagePlan:
     """A plan that leaves the images alone where the (N,) `chosen` is false."""
+    if isinstance(plan, CallPlan) and isinstance(each := plan.function, EachImage):
+        chosen = chosen if each.chosen is None else chosen & each.chosen
+        return replace(plan, function=replace(each, chosen=chosen))
     if isinstance(plan, CallPlan):
         change, chosen = plan.function, chosen.view(-1, 1, 1, 1)
         return replace(plan, function=lambda images: torch.where(chosen, change(images.clone()), images))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fastaug.augment.base import Transform
 from fastaug.augment.draft import Draft, op_plan
+from fastaug.augment.forms import Form, is_float
 from fastaug.augment.ops import OP_LIMITS, checked_magnitude
 from fastaug.augment.settings import FILL, INTERPOLATION, SIZE, Setting, optional
 from fastaug.common import checks
@@ -105,6 +106,9 @@ class Normalize(Transform):
 
     def fixed_by(self) -> Hashable:
         return self.mean, self.std
+
+    def result_form(self, form: Form) -> Form:
+        return form if is_float(form) else torch.float32
 
     def _is_grey(self) -> bool:
         return self.mean[0] == self.mean[1] == self.mean[2] and self.std[0] == self.std[1] == self.std[2]

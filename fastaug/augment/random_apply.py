@@ -18,7 +18,7 @@ class RandomApply(Transform):
 
     def __init__(
         self,
-        transforms: Iterable[Transform],
+        transforms: Iterable[Any],
         p: float = 0.5,
         *,
         seed: int | None = None,
@@ -41,7 +41,7 @@ class RandomApply(Transform):
         if self.seed is not None:
             draws = self._draws(draws, batch.count, batch.device)
         chosen = self._own_draws(batch, draws).chance(self.p)
-        inside = Draft(batch.count, batch.channels, batch.size, batch.device)
+        inside = Draft(batch.count, batch.channels, batch.size, batch.device, batch.form)
         inside.uses = batch.uses
         self.inner.draw(inside, draws)
         if inside.normalized:

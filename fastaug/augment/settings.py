@@ -11,6 +11,7 @@ from fastaug.common import checks
 from fastaug.kernels.dispatch import check_backend
 
 _Value = TypeVar("_Value")
+_ALIASES = {0: "nearest", 2: "bilinear", 3: "bicubic", "nearest-exact": "nearest"}
 
 
 class Setting(Generic[_Value]):
@@ -35,6 +36,14 @@ class Configurable(nn.Module):
 
 def optional(check: Callable[..., _Value]) -> Callable[..., _Value | None]:
     return lambda name, value, *limits: None if value is None else check(name, value, *limits)
+
+
+def interpolation_name(value: Any) -> Any:
+    """Our name for an `InterpolationMode`, for one of Pillow's numbers, or for timm's pair of them."""
+    if isinstance(value, list | tuple):
+        return "random" if list(map(interpolation_name, value)) == ["bilinear", "bicubic"] else value
+    value = getattr(value, "value", value)
+    return _ALIASES.get(value, value) if type(value) in (int, str) else value
 
 
 # Those that several classes have.

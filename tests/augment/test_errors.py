@@ -57,7 +57,7 @@ MISTAKES = {
     "std must be above 0": lambda: fa.Normalize(0.5, 0),
     "images have 1": lambda: fa.Normalize((0.1, 0.2, 0.3), 1)(IMAGES[:, :1]),
     "Normalize must come after": lambda: fa.Compose([fa.Normalize(0, 1), fa.AugMix()])(IMAGES),
-    "Compose takes fastaug transforms, not torchvision": lambda: fa.Compose([tv.RandomErasing()]),
+    "or functions of one image, not None": lambda: fa.Compose([None]),
     "Compose takes a list": lambda: fa.Compose(fa.AugMix()),
     r"AugMix\(\), not the class": lambda: fa.Compose([fa.AugMix]),
     "Mixup needs labels": lambda: fa.Compose([fa.Mixup(2)]),

@@ -1,0 +1,202 @@
+"""The steps of torchvision and timm for which fastaug has the same draws and the same pixels.
+
+A function here gets a step and the form of image that the step would get, since torchvision's pixels depend
+on that. It raises a ValueError or a TypeError for what it cannot match, as our own constructors do.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from fastaug.augment import color, crops
+from fastaug.augment.base import Compose, Framer, Transform
+from fastaug.augment.forms import PIL, Form, is_float
+from fastaug.augment.pointwise import Normalize, Op
+from fastaug.augment.policies import published
+from fastaug.augment.random_apply import RandomApply
+from fastaug.augment.settings import interpolation_name
+
+_LIBRARIES = {"torchvision.transforms.v2.": "v2", "torchvision.transforms.": "v1", "timm.data.": "timm"}
+# What these make of a PIL image.
+_TO_TENSOR = {
+    "ToTensor": torch.float32,
+    "timm.MaybeToTensor": torch.float32,
+    "PILToTensor": torch.uint8,
+    "timm.MaybePILToTensor": torch.uint8,
+    "ToImage": torch.uint8,
+}
+
+
+def library_of(step: Any) -> str | None:
+    """By the step's own class, so that a subclass has none."""
+    module = type(step).__module__
+    return next((name for start, name in _LIBRARIES.items() if module.startswith(start)), None)
+
+
+def _is_untouched(step: Any) -> bool:
+    own = getattr(step, "__dict__", {})
+    return not any(own.get(name) for name in ("forward", "transform", "_forward_hooks", "_forward_pre_hooks"))
+
+
+def _kind(step: Any) -> str | None:
+    if (library := library_of(step)) is None or not _is_untouched(step):
+        return None
+    return "timm." * (library == "timm") + type(step).__name__
+
+
+def flattened(steps: Iterable[Any]) -> list[Any]:
+    """The steps, with those inside plain containers in their places."""
+    flat = []
+    for step in steps:
+        if _kind(step) == "Compose":
+            flat += flattened(step.transforms)
+        elif type(step) is nn.Sequential and _is_untouched(step):
+            flat += flattened(step)
+        else:
+            flat.append(step)
+    return flat
+
+
+def starts_on_pil(steps: Iterable[Any]) -> bool:
+    """Whether the steps say so, by making a tensor before they make a PIL image."""
+    kinds = (kind for kind in map(_kind, steps) if kind in _TO_TENSOR or kind == "ToPILImage")
+    return next(kinds, None) in _TO_TENSOR
+
+
+def retyped(step: Any, form: Form) -> tuple[Form, ...]:
+    """The new form, if the step changes no more than that, and otherwise nothing."""
+    kind = _kind(step)
+    if kind in _TO_TENSOR:
+        return (_TO_TENSOR[kind],) if form is PIL else () if library_of(step) == "v1" else (form,)
+    if kind == "ToPureTensor":
+        return (form,)
+    if kind == "ToPILImage" and form == torch.uint8 and step.mode is None:
+        return (PIL,)
+    if kind in ("ToDtype", "ConvertImageDtype") and form is not PIL and isinstance(step.dtype, torch.dtype):
+        scales = getattr(step, "scale", True) or is_float(form)
+        if step.dtype == form or (step.dtype.is_floating_point and scales):
+            return (step.dtype,)
+    return ()
+
+
+def matching(step: Any, form: Form) -> Transform | None:
+    """The fastaug transform that does to images of this form what the step does, if there is one."""
+    if isinstance(step, Transform):
+        return step if type(step).forward is Transform.forward else None
+    match = _MATCHES.get(_kind(step) or "")
+    try:
+        return match(step, form) if match else None
+    except (TypeError, ValueError):
+        return None
+
+
+def _require(condition: object) -> None:
+    if not condition:
+        raise ValueError
+
+
+def _filter(step: Any, form: Form) -> str:
+    name = interpolation_name(step.interpolation)
+    if form is not PIL:
+        # torch's nearest takes other pixels, and its bicubic clips as Pillow's does only for v2's uint8.
+        like_pillow = name == "bicubic" and form == torch.uint8 and library_of(step) == "v2"
+        _require(getattr(step, "antialias", True) and (name == "bilinear" or like_pillow))
+    return name
+
+
+def _fill(step: Any, form: Form) -> Any:
+    _require(not is_float(form) or not torch.tensor(step.fill or 0).any())  # ours is in levels
+    return step.fill
+
+
+def _warping(step: Any, form: Form) -> dict[str, Any]:
+    name = interpolation_name(step.interpolation)
+    # On a tensor, a bilinear warp fades into the fill at the edges.
+    _require(form is PIL or (form == torch.uint8 and name == "nearest"))
+    return {"interpolation": name, "fill": step.fill}
+
+
+def _resized_crop(step: Any, form: Form) -> Transform:
+    crop = crops.RandomResizedCrop(step.size, step.scale, step.ratio, _filter(step, form))
+    crop.follows_resize = False  # resampling once would give other pixels than resampling twice
+    return crop
+
+
+def _random_crop(step: Any, form: Form) -> Transform:
+    padding = step.padding
+    if padding and library_of(step) == "v2":
+        left, right, top, bottom = padding
+        padding = left, top, right, bottom
+    # v1 pads twice, and so mirrors what it has mirrored.
+    _require(not (padding and step.pad_if_needed and step.padding_mode in ("reflect", "symmetric")))
+    return crops.RandomCrop(step.size, padding, step.pad_if_needed, _fill(step, form), step.padding_mode)
+
+
+def _normalize(step: Any, form: Form) -> Transform:
+    _require(is_float(form))
+    return Normalize(step.mean, step.std)
+
+
+def _on_levels(make: Callable[[Any], Transform]) -> Callable[[Any, Form], Transform]:
+    """Ours round to 8 bits, where torchvision leaves floats unrounded."""
+
+    def match(step: Any, form: Form) -> Transform:
+        _require(not is_float(form))
+        return make(step)
+
+    return match
+
+
+def _color_jitter(step: Any, form: Form) -> Transform:
+    # A PIL image's hue passes through 8-bit HSV, which moves it by up to 13 levels.
+    _require(form == torch.uint8 or (form is PIL and step.hue is None))
+    return color.ColorJitter(step.brightness, step.contrast, step.saturation, step.hue)
+
+
+def _by_chance(op: str, magnitude: str | None = None) -> Callable[[Any, Form], Transform]:
+    return _on_levels(lambda step: RandomApply([Op(op, magnitude and getattr(step, magnitude))], step.p))
+
+
+def _autoaugment(step: Any, form: Form) -> Transform:
+    table = "_policies" if library_of(step) == "v2" else "policies"
+    _require(getattr(step, table) == getattr(type(step)(step.policy), table))  # users put their own there
+    return published.AutoAugment(step.policy, **_warping(step, form))
+
+
+def _optional(steps: Iterable[Any], form: Form) -> list[Transform]:
+    """For steps that only some images get, which must leave size and range as they are."""
+    members = [matching(step, form) for step in flattened(steps)]
+    _require(None not in members)
+    found = [member for member in members if member is not None]
+    _require(not any(isinstance(each, Framer | Normalize) for each in Compose(found).members()))
+    return found
+
+
+_MATCHES: dict[str, Callable[[Any, Form], Transform]] = {
+    "Resize": lambda step, form: crops.Resize(step.size, _filter(step, form), step.max_size),
+    "CenterCrop": lambda step, form: crops.CenterCrop(step.size),
+    "RandomCrop": _random_crop,
+    "RandomResizedCrop": _resized_crop,
+    "timm.RandomResizedCropAndInterpolation": _resized_crop,
+    "RandomHorizontalFlip": lambda step, form: crops.RandomHorizontalFlip(step.p),
+    "Normalize": _normalize,
+    "ColorJitter": _color_jitter,
+    "RandomGrayscale": _on_levels(lambda step: color.RandomGrayscale(step.p)),
+    "GaussianBlur": _on_levels(lambda step: color.GaussianBlur(step.kernel_size, step.sigma)),
+    "RandomInvert": _by_chance("invert"),
+    "RandomEqualize": _by_chance("equalize"),
+    "RandomAutocontrast": _by_chance("autocontrast"),
+    "RandomPosterize": _by_chance("posterize", "bits"),
+    "RandomSolarize": _by_chance("solarize", "threshold"),
+    "RandomAdjustSharpness": _by_chance("sharpness", "sharpness_factor"),
+    "AutoAugment": _autoaugment,
+    "RandAugment": lambda step, form: published.RandAugment(
+        step.num_ops, step.magnitude, step.num_magnitude_bins, **_warping(step, form)
+    ),
+    "TrivialAugmentWide": lambda step, form: published.TrivialAugmentWide(
+        step.num_magnitude_bins, **_warping(step, form)
+    ),
+    "RandomApply": lambda step, form: RandomApply(_optional(step.transforms, form), step.p),
+}
