@@ -29,6 +29,8 @@ _EXPORTS = {
     "attacks.base": ("Attack",),
     "pipelines.sources.base": ("Source",),
     "attacks.pgd": ("PGD",),
+    "attacks.apgd": ("APGD",),
+    "attacks.square": ("Square",),
     "methods.adversarial": ("IAT", "PGDAT", "TRADES"),
     "methods.base": ("Batch", "Method"),
     "methods.baselines": ("AugMixJSD",),
@@ -43,8 +45,10 @@ _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
 _SUBPACKAGES = ("augment", "evaluation", "kernels", "pipelines", "training")
 
 if TYPE_CHECKING:  # the same names, for type checkers and editors
+    from fastaug.attacks.apgd import APGD as APGD
     from fastaug.attacks.base import Attack as Attack
     from fastaug.attacks.pgd import PGD as PGD
+    from fastaug.attacks.square import Square as Square
     from fastaug.augment.augmix import AugMix as AugMix
     from fastaug.augment.base import Compose as Compose
     from fastaug.augment.base import Transform as Transform

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fastaug.attacks.ball import NORMS, Ball, checked_radius
 from fastaug.attacks.target import Target
 from fastaug.augment import image_checks
 from fastaug.augment.seeding import Seeded
@@ -14,7 +15,6 @@ from fastaug.common.precision import widened
 from fastaug.kernels.draws import Draws
 from fastaug.models.folding import folded
 
-NORMS = ("linf", "l2")
 _SUM_SLACK = 0.02  # soft targets may have been rounded to 16 bits
 
 
@@ -49,7 +49,7 @@ class Attack(Seeded):
     def __init__(self, eps: float = 0.031, norm: str = "linf", *, seed: int | None = None) -> None:
         super().__init__(seed)
         self.norm = checks.choice("norm", norm, NORMS)
-        self.eps = checks.pixel_distance("eps", eps) if norm == "linf" else checks.number("eps", eps, 0)
+        self.eps = checked_radius("eps", eps, norm)
 
     def search(self, model: Target, images: Tensor, labels: Tensor | None, draws: Draws) -> Tensor:
         """The adversarial images, which are then projected into the ball. Leave the arguments unchanged.
@@ -60,15 +60,11 @@ class Attack(Seeded):
 
     def bounds(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The least and the most that each pixel may become."""
-        return (images - self.eps).clamp_(0, 1), (images + self.eps).clamp_(0, 1)
+        return Ball(images, self.eps, self.norm).bounds
 
     def project(self, points: Tensor, images: Tensor) -> Tensor:
         """`points`, brought within `eps` of `images` and into [0, 1]."""
-        if self.norm == "linf":
-            return points.clamp(*self.bounds(images))
-        change = points - images
-        length = torch.linalg.vector_norm(change, dim=(1, 2, 3), keepdim=True)
-        return torch.where(length > self.eps, images + change * (self.eps / length), points).clamp_(0, 1)
+        return Ball(images, self.eps, self.norm).project(points)
 
     def forward(
         self, model: nn.Module, images: Tensor, labels: Tensor | None = None, *, draws: Draws | None = None

@@ -1,6 +1,7 @@
 """A model as an attack sees it: logits and their gradients, whatever the model returns."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -21,6 +22,12 @@ class Habits(NamedTuple):
 
 # Looking waits for a GPU and cannot be captured in a graph, so there each model is looked at once.
 _HABITS: WeakKeyDictionary[nn.Module, Habits] = WeakKeyDictionary()
+
+
+def logit_gradient(loss: Callable[[Tensor], Tensor], logits: Tensor) -> Tensor:
+    with torch.enable_grad():
+        logits = logits.detach().requires_grad_()
+        return torch.autograd.grad(loss(logits).sum(), logits)[0]
 
 
 class Target:
@@ -66,13 +73,21 @@ class Target:
 
     def pull_back(self, images: Tensor, direction: Callable[[Tensor], Tensor]) -> Tensor:
         """The images' gradient, given `direction(logits)` as that of the logits."""
-        gradient = self._one_gradient(images, direction)
-        if self.habits.is_random:
-            others = (self._one_gradient(images, direction) for _ in range(RANDOM_PASSES - 1))
-            return sum(others, gradient) / RANDOM_PASSES
-        return gradient
+        return self.logits_and_pull_back(images, direction)[1]
 
-    def _one_gradient(self, images: Tensor, direction: Callable[[Tensor], Tensor]) -> Tensor:
+    def logits_and_pull_back(
+        self, images: Tensor, direction: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Both from the same pass. A randomised model's are means of several."""
+        logits, gradient = self._one_gradient(images, direction)
+        if not self.habits.is_random:
+            return logits, gradient
+        for _ in range(RANDOM_PASSES - 1):
+            other_logits, other_gradient = self._one_gradient(images, direction)
+            logits, gradient = logits + other_logits, gradient + other_gradient
+        return logits / RANDOM_PASSES, gradient / RANDOM_PASSES
+
+    def _one_gradient(self, images: Tensor, direction: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         images = images.detach().requires_grad_()
         with torch.enable_grad():
             logits = self(images)
@@ -83,13 +98,8 @@ class Target:
             raise ValueError(outputs.NO_GRADIENT)
         if self._may_lack_gradient and gradient.isnan().any():
             raise ValueError(outputs.SATURATED)
-        return gradient
+        return logits.detach(), gradient
 
     def gradient(self, images: Tensor, loss: Callable[[Tensor], Tensor]) -> Tensor:
         """The gradient of `loss(logits).sum()` for the images. A randomised model's is a mean of several."""
-
-        def direction(logits: Tensor) -> Tensor:
-            with torch.enable_grad():
-                return torch.autograd.grad(loss(logits.requires_grad_()).sum(), logits)[0]
-
-        return self.pull_back(images, direction)
+        return self.pull_back(images, partial(logit_gradient, loss))
