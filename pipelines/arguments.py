@@ -16,6 +16,7 @@ from fastaug.common.ranks import own_cores
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Size
 from fastaug.pipelines.job import BatchTransform, MixedSizes
+from fastaug.pipelines.sampling import Sampling
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.discovery import open_source
 
@@ -23,12 +24,7 @@ _PROBES = 16
 _MAX_THREADS = 16  # by default; more of them would mostly queue for the GIL
 _PIXELS_PER_THREAD = 1024
 _MOOT = ("pin_memory", "pin_memory_device", "persistent_workers", "multiprocessing_context", "in_order")
-_ORDERS_ITSELF = (
-    "it orders and shards the samples itself, so pass shuffle= and, for a subset, a Subset or limit="
-)
 _REFUSED = {
-    "sampler": _ORDERS_ITSELF,
-    "batch_sampler": _ORDERS_ITSELF,
     "collate_fn": "it makes batches itself, so pass what that did as transform= or mixer=",
     "worker_init_fn": "it has no worker processes, and seed= fixes all its draws",
     "timeout": "it reads on threads, which cannot be interrupted",
@@ -42,6 +38,15 @@ def check_left_over(options: Mapping[str, Any]) -> None:
             raise TypeError(f"Loader has no argument {name!r}")
         if name in _REFUSED and value is not None and value != 0:
             raise ValueError(f"Loader cannot honour {name}=: {_REFUSED[name]}")
+
+
+def check_sampling(sampling: Sampling | None, name: str, value: Any) -> None:
+    """Refuse a setting that the sampler decides."""
+    if sampling is None:
+        return
+    decided = {"shuffle": False, **({"batch_size": 1, "drop_last": False} if sampling.batched else {})}
+    if name in decided and value != decided[name]:
+        raise ValueError(f"{name}={value} cannot be combined with {sampling.name}=, which decides that")
 
 
 def _callable(name: str, value: Any) -> Any:

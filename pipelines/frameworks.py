@@ -65,15 +65,24 @@ class Sampler(SequentialSampler):
 
     def set_epoch(self, epoch: int) -> None:
         _load_pending_states()
-        if self._loader._sharding().world_size > 1:
+        if self._loader._ranks()[1] > 1:
             _allow_unequal_shares()
         self._loader.set_epoch(epoch)
 
     def __iter__(self) -> Iterator[int]:
-        return iter(self._loader._indices(self._loader._next[0]).tolist())
+        return iter(self._loader._share(self._loader._start()[0]).indices.tolist())
 
     def __len__(self) -> int:
-        return len(self._loader._places())
+        loader = self._loader
+        return len(
+            list(self.__iter__()) if loader._sampling and loader._sampling.batched else loader._places()
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        """So that it has the attributes of the user's sampler too."""
+        if name.startswith("_") or self._loader._sampling is None:
+            raise AttributeError(name)
+        return getattr(self._loader._sampling.given, name)
 
 
 @dataclass(frozen=True)
@@ -81,6 +90,9 @@ class BatchSampler:
     """`loader.batch_sampler`, in which Lightning looks for the sampler."""
 
     sampler: Sampler
+
+    def set_epoch(self, epoch: int) -> None:
+        self.sampler.set_epoch(epoch)
 
     def __iter__(self) -> NoReturn:
         raise TypeError(

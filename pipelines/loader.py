@@ -2,9 +2,9 @@
 
 import atexit
 import weakref
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,10 +22,13 @@ from fastaug.pipelines.assembly import Assembly, Wishes
 from fastaug.pipelines.engines import select
 from fastaug.pipelines.job import BatchMixer, BatchTransform, Job
 from fastaug.pipelines.order import Epoch, Request, Sharding
+from fastaug.pipelines.sampling import Sampling
 from fastaug.pipelines.skipping import advising
 from fastaug.pipelines.sources.base import Source
 
-_STATE_VERSION = 1
+_STATE_KEYS = {1: {"seed", "epoch", "position", "num_samples", "shuffle"}}
+_STATE_KEYS[2] = _STATE_KEYS[1] | {"ordered_by", "sampler_seed"}  # of a loader with a sampler
+_MAX_POSITION = 1 << 62
 _MAX_EPOCH = (1 << 31) - 1  # it is the upper half of a sample's id
 _Iteration = TypeVar("_Iteration", bound=Generator)
 _iterations: weakref.WeakSet[Generator] = weakref.WeakSet()
@@ -57,6 +60,8 @@ class Loader:
     DataLoader, so Lightning and Accelerate leave that share alone. `num_workers` counts decoder threads.
     """
 
+    _sampling: Sampling | None = None
+
     def __init__(
         self,
         source: Any,
@@ -66,6 +71,8 @@ class Loader:
         transform: BatchTransform | None = None,
         mixer: BatchMixer | None = None,
         shuffle: bool | None = False,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
         seed: int | None = None,
         drop_last: bool = False,
         device: torch.device | str | int | None = None,
@@ -104,11 +111,18 @@ class Loader:
             limit = arguments.optional_integer("limit", limit)
         opener = partial(arguments.opened, split=split, classes=classes, pixel_range=pixel_range)
         self._assembly = Assembly(opener(source), opener, limit, device, pipeline, workers, prefetch)
+        if sampler is not None and batch_sampler is not None:
+            raise ValueError("pass sampler= or batch_sampler=, not both")
+        if (given := batch_sampler if sampler is None else sampler) is not None:
+            self._sampling = Sampling(given, sampler is None, self.num_samples)
+            for name in ("shuffle", "batch_size", "drop_last"):
+                arguments.check_sampling(self._sampling, name, getattr(self, name))
         self._current()
 
     def __setattr__(self, name: str, value: Any) -> None:
         if check := arguments.CHANGEABLE.get(name):
             value = check(name, value)
+            arguments.check_sampling(self._sampling, name, value)
             if name == "seed":
                 self._seed_is_own = False
         elif not name.startswith("_") and (type(self) is Loader or name in arguments.FIXED):
@@ -186,11 +200,19 @@ class Loader:
         """Decode now what the resident pipeline would decode in its first epochs. Others do nothing."""
         self._current().preload(self.skip_unreadable)
 
-    def _sharding(self) -> Sharding:
+    def _ranks(self) -> tuple[int, int]:
         # Looked up at each use: Lightning starts its processes after the loader has been made.
-        return Sharding(
-            self.batch_size, self.shuffle, self.drop_last, *(self._shard or rank_and_world_size())
-        )
+        return self._shard or rank_and_world_size()
+
+    def _sharding(self) -> Sharding:
+        if (sampling := self._sampling) is None:
+            return Sharding(self.batch_size, self.shuffle, self.drop_last, *self._ranks())
+        ranks = (0, 1) if sampling.own_shard else self._ranks()
+        return Sharding(self.batch_size, not sampling.is_fixed, self.drop_last, *ranks)
+
+    def _per_step(self) -> int:
+        """How far a step moves the position, which counts for all ranks."""
+        return self.batch_size * ((self._sampling and self._sampling.own_shard) or self._ranks())[1]
 
     def _samples(self) -> np.ndarray:
         if self.skip_unreadable and self.drop_last and not self.shuffle:
@@ -198,19 +220,38 @@ class Loader:
         return self._assembly.samples
 
     def _places(self) -> range:
-        return self._sharding().places(len(self._samples()))
+        count = self._sampling.length(self.seed, self._start()[0]) if self._sampling else len(self._samples())
+        return self._sharding().places(count)
 
-    def _indices(self, epoch: int, position: int = 0) -> np.ndarray:
-        sharding = self._sharding()
-        if self._seed_is_own and self.shuffle and sharding.world_size > 1:
+    def _start(self) -> tuple[int, int]:
+        """The next iteration's epoch and position. The user may have set the epoch on the sampler."""
+        if self._sampling and (asked := self._sampling.asked_epoch()) is not None:
+            self.set_epoch(asked)
+        return self._next
+
+    def _share(self, number: int, position: int = 0) -> Epoch:
+        sharding, sampling = self._sharding(), self._sampling
+        if self._seed_is_own and sharding.shuffle and self._ranks()[1] > 1:
             self._agree_on_seed()
-        seed = None if self.shuffle and frameworks.overfits() else self.seed
-        return sharding.indices(self._samples(), seed, epoch, position)
+        stays = sharding.shuffle and frameworks.overfits()
+        epoch = partial(Epoch, seed=derive_seed(self.seed), number=number, device=self.device)
+        if sampling is None:
+            indices = sharding.indices(self._samples(), None if stays else self.seed, number, position)
+            return epoch(indices, self.batch_size)
+        indices, repeats, ends, pool = sampling.share(sharding, self.seed, 0 if stays else number, position)
+        largest = self.batch_size if ends is None else int(np.diff(ends, prepend=0).max(initial=1))
+        samples = self._assembly.samples
+        return epoch(samples[indices], largest, ends=ends, repeats=repeats, pool=samples[pool])
+
+    def _promises(self) -> Sharding:
+        """What the skipper has to keep to. A sampler's full batches are kept full by stand-ins."""
+        sharding = self._sharding()
+        return replace(sharding, shuffle=True) if self._sampling and self.drop_last else sharding
 
     def _batch_numbers(self) -> Sequence[int]:
         """Of an epoch's batches, those that are handed out."""
-        if self.skip_unreadable and not self.shuffle:
-            return self._assembly.skipper.batches_left(self._indices(0), self.batch_size)
+        if self.skip_unreadable and not self._promises().shuffle:
+            return self._assembly.skipper.batches_left(self._share(0))
         return range(-(-len(self._places()) // self.batch_size))
 
     def __len__(self) -> int:
@@ -225,14 +266,17 @@ class Loader:
         self.seed = seeds[0]
 
     def _epoch(self) -> Generator[tuple[Tensor, Tensor, Draws], None, None]:
-        assembly, sharding = self._assembly, self._sharding()
+        assembly, sharding = self._assembly, self._promises()
         assembly.begin_epoch(self._wishes())
-        number, position = self._next
+        number, position = self._start()
         self._next = following = (number + 1, 0)
-        indices = self._indices(number, position)
-        epoch = Epoch(indices, sharding.batch_size, derive_seed(self.seed), number, self.device)
+        if self._sampling and sharding.world_size > 1 and self._shard is None and has_group():
+            if self._seed_is_own:
+                self._agree_on_seed()
+            self._sampling.compare_ranks(self.seed, number)
+        epoch = self._share(number, position)
         if total := len(epoch):
-            make, per_step = assembly.maker(sharding.batch_size), sharding.batch_size * sharding.world_size
+            make, per_step = assembly.maker(epoch.batch_size), self._per_step()
             with ExitStack() as stack:
                 progress = stack.enter_context(frameworks.announced())
                 steps: Iterator[tuple[int, Request, tuple[Tensor, Tensor]]]
@@ -263,49 +307,56 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         return _closed_at_exit(self._pairs())
 
+    def _go_to(self, epoch: int, position: int) -> None:
+        self._next = self._reached = (checks.integer("epoch", epoch, 0, _MAX_EPOCH), position)
+        if self._sampling:
+            self._sampling.tell(self._next[0])
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the next iteration's epoch. A position just loaded for that epoch is kept."""
-        epoch = checks.integer("epoch", epoch, 0, _MAX_EPOCH)
-        self._next = self._reached = (epoch, self._next[1] if self._next[0] == epoch else 0)
+        self._go_to(epoch, self._next[1] if self._next[0] == epoch else 0)
 
     def seek(self, step: int) -> None:
         """Start the next iteration at this batch of the whole training, counted from 0 over all epochs."""
         numbers = self._batch_numbers() or [0]
         epoch, batch = divmod(checks.integer("step", step, low=0), len(numbers))
-        position = numbers[batch] * self.batch_size * self._sharding().world_size
-        self._next = self._reached = (checks.integer("epoch", epoch, 0, _MAX_EPOCH), position)
+        self._go_to(epoch, numbers[batch] * self._per_step())
 
-    def state_dict(self) -> dict[str, int]:
+    def state_dict(self) -> dict[str, Any]:
         """Where the last batch that was handed out ended. It is the same on all ranks."""
+        self._start()
         epoch, position = self._reached
         return {
-            "version": _STATE_VERSION,
+            "version": 2 if self._sampling else 1,
             "seed": self.seed,
             "epoch": epoch,
             "position": position,
             **self._order(),
+            **(self._sampling.state(epoch, position) if self._sampling else {}),
         }
 
-    def _order(self) -> dict[str, int]:
-        return {"num_samples": self.num_samples, "shuffle": self.shuffle}
+    def _order(self) -> dict[str, Any]:
+        sampler = {"ordered_by": self._sampling.name} if self._sampling else {}
+        return {"num_samples": self.num_samples, "shuffle": self.shuffle, **sampler}
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there at the next iteration, with any pipeline, batch size and number of ranks."""
-        if (
-            not isinstance(state, Mapping)
-            or state.get("version") != _STATE_VERSION
-            or not state.keys() >= self.state_dict().keys()
-        ):
-            raise ValueError(f"this is not the state of a Loader in format {_STATE_VERSION}")
-        for name, value in self._order().items():
-            if state[name] != value:
+        sampling, version = self._sampling, state.get("version") if isinstance(state, Mapping) else None
+        if version not in _STATE_KEYS or not state.keys() >= _STATE_KEYS[version]:
+            raise ValueError("this is not the state of a Loader in format 1 or 2")
+        for name, value in ({"ordered_by": None} | self._order()).items():
+            if state.get(name) != value:
                 raise ValueError(
-                    f"the state is of a loader with {name}={state[name]}, but this one has {value}"
+                    f"the state is of a loader with {name}={state.get(name)}, but this one has {value}"
                 )
         epoch = checks.integer("epoch", state["epoch"], 0, _MAX_EPOCH)
-        position = checks.integer("position", state["position"], 0, self.num_samples)
+        position = checks.integer(
+            "position", state["position"], 0, _MAX_POSITION if sampling else self.num_samples
+        )
         self.seed, self._seed_is_own = state["seed"], self._seed_is_own and not (epoch or position)
-        self._next = self._reached = (epoch, position)
+        self._go_to(epoch, position)
+        if sampling:
+            sampling.load(state, self.seed, epoch)
 
     def __repr__(self) -> str:
         return f"Loader({self.num_samples} samples of {self.source.name}, pipeline={self._assembly.name!r})"

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fastaug.kernels.draws import Draws, derive_seed, sample_ids
+
+_REPEATS_PER_EPOCH = 1_000_003
 
 
 def permutation(seed: int, count: int) -> np.ndarray:
@@ -58,7 +61,16 @@ class Sharding:
         return samples.take(np.arange(places.start, places.stop, places.step), mode="wrap")
 
 
-def _host_ids(indices: np.ndarray, epoch: int) -> Tensor:
+class Share(NamedTuple):
+    """A rank's samples for an epoch. The last three are those of `Epoch`, and come from a sampler."""
+
+    indices: np.ndarray
+    repeats: np.ndarray | None = None
+    ends: np.ndarray | None = None
+    pool: np.ndarray | None = None
+
+
+def _host_ids(indices: np.ndarray, epoch: int | np.ndarray) -> Tensor:
     """In NumPy: after a long tensor operation, torch's threads spin and keep the decoders from a core."""
     return torch.from_numpy(sample_ids(indices, epoch))  # type: ignore[arg-type]
 
@@ -69,7 +81,12 @@ class Request:
 
     indices: np.ndarray  # (N,) int64, into the source
     draws: Draws  # on the loader's device
-    epoch: int
+    epoch: int | np.ndarray  # the upper half of the ids: one for all, or one for each
+
+    def part(self, part: slice) -> "Request":
+        """Some of the samples, for a thread. Of their draws it may use only `host_draws`."""
+        epoch = self.epoch[part] if isinstance(self.epoch, np.ndarray) else self.epoch
+        return Request(self.indices[part], self.draws, epoch)
 
     @property
     def host_draws(self) -> Draws:
@@ -86,11 +103,21 @@ class Epoch:
     seed: int
     number: int
     device: torch.device
-    ends: np.ndarray | None = None  # where in `indices` each batch ends, if samples have been left out
+    ends: np.ndarray | None = None  # where in `indices` each batch ends, if they differ in size
+    repeats: np.ndarray | None = None  # for each of `indices`: 0, or which repeat of its sample it is
+    pool: np.ndarray | None = None  # the samples that may stand in for a damaged one, if not all may
+
+    @cached_property
+    def _upper_halves(self) -> int | np.ndarray:
+        """Of the ids. No epoch is negative, so those numbers are free to give repeats their own draws."""
+        if self.repeats is None or not self.repeats.any():
+            return self.number
+        spare = ~((self.number * _REPEATS_PER_EPOCH + self.repeats) % (1 << 31))
+        return np.where(self.repeats > 0, spare, self.number)
 
     @cached_property
     def _ids(self) -> Tensor:
-        return _host_ids(self.indices, self.number).to(self.device)
+        return _host_ids(self.indices, self._upper_halves).to(self.device)
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -109,7 +136,11 @@ class Epoch:
     def after(self, batches: int) -> "Epoch":
         start = self.bounds[batches]
         ends = None if self.ends is None else self.ends[batches:] - start
-        return replace(self, indices=self.indices[start:], ends=ends)
+        return self.keeping(slice(start, None), ends)
+
+    def keeping(self, places: slice | np.ndarray, ends: np.ndarray | None) -> "Epoch":
+        repeats = None if self.repeats is None else self.repeats[places]
+        return replace(self, indices=self.indices[places], ends=ends, repeats=repeats)
 
     def merged(self, count: int) -> "Epoch":
         """The same samples, with every `count` batches joined into one."""
@@ -122,5 +153,7 @@ class Epoch:
         return (sizes[start : start + count] for start in range(0, len(sizes), count))
 
     def __iter__(self) -> Iterator[Request]:
+        upper = self._upper_halves
         for start, end in pairwise(self.bounds.tolist()):
-            yield Request(self.indices[start:end], Draws(self.seed, self._ids[start:end]), self.number)
+            epoch = upper[start:end] if isinstance(upper, np.ndarray) else upper
+            yield Request(self.indices[start:end], Draws(self.seed, self._ids[start:end]), epoch)

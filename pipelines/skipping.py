@@ -107,9 +107,10 @@ class Skipper:
         self._examine(self._samples[self._states[self._samples] == _UNKNOWN])
         return self._samples[self._states[self._samples] == _READABLE]
 
-    def batches_left(self, indices: np.ndarray, batch_size: int) -> list[int]:
+    def batches_left(self, epoch: Epoch) -> list[int]:
         """The numbers of the batches that hold anything readable. As a rule it decodes one sample of each."""
-        rows = np.pad(indices, (0, -len(indices) % batch_size), "edge").reshape(-1, batch_size)
+        places = epoch.bounds[:-1, None] + np.arange(epoch.batch_size)
+        rows = epoch.indices[np.minimum(places, epoch.bounds[1:, None] - 1)]
         while True:
             states = self._states[rows]
             left, unknown = (states == _READABLE).any(1), states == _UNKNOWN
@@ -119,7 +120,12 @@ class Skipper:
 
     def _stand_in(self, index: int, epoch: Epoch) -> int:
         places = (derive_seed(epoch.seed, "stand-in", epoch.number, index, turn) for turn in count())
-        candidates = (int(self._samples[place % len(self._samples)]) for place in places)
+        pool = self._samples if epoch.pool is None else epoch.pool
+        if epoch.pool is not None and (self._states[pool] == _DAMAGED).all():
+            raise ValueError(
+                f"no image that the sampler gave can be read; one of them: {self.skipped[index]}"
+            )
+        candidates = (int(pool[place % len(pool)]) for place in places)
         return next(candidate for candidate in candidates if candidate not in self.skipped)
 
     def _amended(self, epoch: Epoch, sharding: Sharding) -> tuple[Epoch, Sequence[int]]:
@@ -136,7 +142,7 @@ class Skipper:
         indices[replaced] = [self._stand_in(index, epoch) for index in indices[replaced].tolist()]
         sizes = np.add.reduceat(stays, starts, dtype=np.int64)
         numbers = np.flatnonzero(sizes)
-        return replace(epoch, indices=indices[stays], ends=sizes[numbers].cumsum()), numbers.tolist()
+        return replace(epoch, indices=indices).keeping(stays, sizes[numbers].cumsum()), numbers.tolist()
 
     def _finds_damage(self, rest: Epoch) -> bool:
         """A pipeline may read ahead, so the file that it failed on need not be in the next batch."""

@@ -70,7 +70,7 @@ def fill(job: Job, request: Request, part: slice, out: np.ndarray) -> None:
     if source.array is not None and job.framing is None:
         out[:] = source.array[indices]
         return
-    request = Request(indices, request.draws, request.epoch)
+    request = request.part(part)
     if _filled_from_small_jpegs(job, request, out):
         return
     pictures = [source.picture(index) for index in indices.tolist()]

@@ -93,7 +93,7 @@ def test_any_function_of_a_batch_can_transform_and_mix(make):
         ({"rank": 0}, "world_size"),
         ({"classes": "abc"}, "classes must be a list"),
         ({"classes": ["class00"]}, "not among the classes given: class01, class02"),
-        ({"sampler": range(3)}, "cannot honour sampler="),
+        ({"sampler": range(3), "shuffle": True}, "cannot be combined with sampler="),
         ({"shufle": True}, "no argument 'shufle'"),
         ({"transform": [fa.AugMix()]}, "transform must be callable"),
         ({"transform": fa.Mixup(num_classes=3)}, "pass it as mixer="),
