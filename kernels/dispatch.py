@@ -194,12 +194,6 @@ class _PassByPass:
         return out
 
 
-def _only_in_kornia(plan: ImagePlan) -> bool:
-    if isinstance(plan, Plan):
-        return plan.flip is not None or plan.erase is not None or max(plan.kinds, default=0) > 12
-    return isinstance(plan, FramePlan) and plan.filter is not None
-
-
 def execute(
     plans: Sequence[ImagePlan],
     images: Tensor,
@@ -215,8 +209,6 @@ def execute(
     The result is a new tensor, by default of the input's layout and dtype (float32 for normalised uint8).
     `check(images)` is called unless the back end sees, as it reads them, that they lie in [0, 1].
     """
-    if any(map(_only_in_kornia, plans)):
-        backend = "kornia"
     for plan in plans:
         if type(plan) is CallPlan:
             return _around_calls(plans, images, index, dtype, channels_last, backend, check)
@@ -253,4 +245,4 @@ def _around_calls(
 
 def mix(plan: MixPlan, images: Tensor, *, backend: str | None = None) -> Tensor:
     """Blend each image with its partner. The result is a new tensor of the input's dtype and layout."""
-    return _choose(backend if plan.boxes is None else "kornia", images).mix(plan, images)
+    return _choose(backend, images).mix(plan, images)

@@ -49,8 +49,12 @@ def _unit(bits: Any) -> Any:
     return (((bits >> 40) & 0xFFFFFF) | 1) * 2.0**-24
 
 
-def quantile_at(key: Any, slot: Any) -> Any:
-    return (_hash(0, key, slot) >> (64 - QUANTILE_BITS)) & ((1 << QUANTILE_BITS) - 1)
+def quantile(bits: Any) -> Any:
+    return (bits >> (64 - QUANTILE_BITS)) & ((1 << QUANTILE_BITS) - 1)
+
+
+def quantile_at(keys: Tensor, slots: Tensor) -> Tensor:
+    return quantile(_hash(0, keys, slots))
 
 
 def uniform_in_torch(seed: int, ids: Tensor, count: int) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.erasing import erased, inside
-from fastaug.kernels.plan import Border, Filter, FramePlan, MixPlan, Plan, Size, Step
+from fastaug.kernels.plan import Border, Filter, FramePlan, MixPlan, Plan, Size, Step, goes_down_first
 
 _LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)  # Pillow's; sums of these are exact in float32
 _SMOOTH = (((1.0, 1.0, 1.0), (1.0, 5.0, 1.0), (1.0, 1.0, 1.0)),)
@@ -94,18 +94,24 @@ def _resample(images: Tensor, window: Tensor, box: Tensor, size: Size) -> Tensor
 
 
 def _resample_each(images: Tensor, plan: FramePlan, filters: Tensor) -> Tensor:
-    """Across and then down, each image with its own filter."""
-    pixels, is_cubic = images.to(plan.box.dtype), filters == Filter.BICUBIC
-    for axis in (1, 0):
+    """Each image with its own filter, in both orders of the axes, of which it keeps one."""
+    pixels, is_cubic, matrices = images.to(plan.box.dtype), filters == Filter.BICUBIC, []
+    for axis in (0, 1):
         side = images.shape[2 + axis], plan.window[:, axis::2], plan.box[:, axis::2], plan.size[axis]
         weights = torch.where(is_cubic, _weights(_cubic, *side), _weights(_triangle, *side))
-        weights = torch.where(filters == Filter.NEAREST, _nearest_weights(*side), weights)
-        pixels = pixels @ weights.mT if axis else weights @ pixels
+        matrices.append(torch.where(filters == Filter.NEAREST, _nearest_weights(*side), weights))
+
+    def settled(values: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
-            pixels = torch.where(is_cubic, (pixels + 0.5).floor().clamp(0, 255), pixels)
-        elif plan.clip:
-            pixels = torch.where(is_cubic, pixels.clamp(0, 1), pixels)
-    return pixels.float()
+            return torch.where(is_cubic, (values + 0.5).floor().clamp(0, 255), values)
+        return torch.where(is_cubic, values.clamp(0, 1), values) if plan.clip else values
+
+    down, across = matrices[0], matrices[1].mT
+    down_first = goes_down_first(plan.box[:, 2] - plan.size[0], plan.box[:, 3] - plan.size[1]).view_as(
+        filters
+    )
+    both = settled(down @ pixels) @ across, down @ settled(pixels @ across)
+    return settled(torch.where(down_first, *both)).float()
 
 
 def _triangle(distance: Tensor, width: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -134,7 +134,7 @@ class FramePlan:
 
     Both rectangles are (top, left, height, width) in the source. The window lies inside the image, and
     the box inside the window. Bilinear rounds 8-bit pixels once, at the end. Bicubic overshoots, so as in
-    Pillow it filters across and then down, and rounds and clips them after each.
+    Pillow it rounds and clips them after each axis, in the order of `goes_down_first`.
     """
 
     size: Size  # height and width of the result
@@ -142,6 +142,14 @@ class FramePlan:
     box: Tensor  # (N, 4) float64: what the result shows
     filter: Tensor | None = None  # (N,) int64 of `Filter`; None for bilinear throughout
     clip: bool = True  # whether bicubic keeps floats in [0, 1]; False for those that may be normalised
+
+
+def goes_down_first(rows_lost: Any, columns_lost: Any) -> Any:
+    """The order of axes that Pillow 13 takes for an image the size of the box. For numbers or tensors.
+
+    The arguments say by how much the box is larger than the result.
+    """
+    return (rows_lost > 0) & (rows_lost > 2 * columns_lost)
 
 
 @dataclass(slots=True, eq=False)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from fastaug.kernels import dispatch
+from fastaug.kernels.dali.support import refusal
 from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
 from fastaug.kernels.masks import Recipe, Shape, seeds_for
-from fastaug.kernels.plan import STEP_WIDTH, Border, FramePlan, MixPlan, Plan, Step, moved
+from fastaug.kernels.plan import STEP_WIDTH, Border, Erase, Filter, FramePlan, MixPlan, Plan, Step, moved
 
 _SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
 _WARP = (0.96875, 0.25, -2.8, -0.25, 0.96875, 6.7, 0x30A0F0)  # no pixel centre lands on a tie
@@ -19,8 +20,10 @@ _EXACT = {
     Step.AUTOCONTRAST: (),
     Step.EQUALIZE: (),
     Step.HOLE: (9, 0, 41, 0, 14, -3, 0x30A0F0),
+    Step.ADD: (140, 128),
 }
 _ROUNDED = {
+    Step.BICUBIC: _WARP,
     Step.BILINEAR: _WARP,
     Step.BRIGHTNESS: (1.3,),
     Step.CONTRAST: (0.6,),
@@ -44,13 +47,19 @@ def _steps(chains: list[list[Step]]) -> Tensor:
 def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
     """A name, a plan, and by how many levels two right results may differ."""
     every, exact, n = frozenset(Step), list(_EXACT), torch.arange(_COUNT)
-    chains = [[exact[(i + depth * (1 + i // 5)) % 5] for depth in range(3)] for i in range(_COUNT)]
+    chains = [
+        [exact[(i + depth * (1 + i // len(exact))) % len(exact)] for depth in range(3)] for i in range(_COUNT)
+    ]
     yield "chains of exact ops", Plan(_SIZE, steps=_steps(chains)[:, None], kinds=every), 0
     # An op that may be a level off comes last, where no later op can enlarge that.
     last = _steps([[Step.NEAREST, Step.SKIP, kind] for kind in _PARAMETERS])
     yield "warps and enhance ops", Plan(_SIZE, steps=last[:, None], kinds=every), 1
     window = Plan(
-        (30, 40), offset=torch.stack([n - 4, 12 - 2 * n], 1), mirror=n % 2 == 0, border_fill=(9, 99, 199)
+        (30, 40),
+        offset=torch.stack([n - 4, 12 - 2 * n], 1),
+        mirror=n % 2 == 0,
+        flip=n % 3 == 0,
+        border_fill=(9, 99, 199),
     )
     for border in Border:
         yield f"a crop with {border.name.lower()} padding", replace(window, border=border), 0
@@ -66,9 +75,23 @@ def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
     )
     yield "a blend of chains", blend, 1
     box = torch.stack([n, 2 * n, 33 - 2 * n, 47 - 3 * n], 1)
+    corners = torch.cat([box[:, :2], box[:, :2] + box[:, 2:]], 1)
+    erased = Plan(
+        (20, 16),
+        offset=0 * box[:, :2],
+        erase=torch.stack([corners - 9, corners], 1),
+        erase_keys=n,
+        erase_fill=(-1, 0.5, 2),
+    )
+    for mode in Erase:
+        yield f"erasing with {mode.name.lower()}", replace(erased, erase_mode=mode), 0.001
     yield "a resized crop", FramePlan((16, 20), box, box.double()), 1
+    # The two sizes take the axes in both orders. A level that is off after the first may grow in the second.
+    for size in ((16, 20), (7, 45)):
+        yield "a filter for each image", FramePlan(size, box, box.double(), n % len(Filter)), 2
     mask = torch.full(_SIZE, 0.3, dtype=torch.float32)
     yield "a mix", MixPlan(n.roll(3), mask), 1
+    yield "a mix with a box for each image", MixPlan(n.roll(3), n % 4 / 4, boxes=corners), 1
     mask = torch.ones_like(mask)
     mask[5:16, 7:27] = 0
     yield "a mix with a shrunk patch", MixPlan(n.roll(3), mask, torch.tensor([5, 7, 11, 20])), 1
@@ -87,6 +110,8 @@ def _wrong_pixels(backend: str, device: torch.device) -> str | None:
     noise = uniform_in_torch(0, torch.arange(_COUNT), 3 * _SIZE[0] * _SIZE[1]).view(_COUNT, *_SIZE, 3)
     images = (20 + 200 * noise.square()).to(torch.uint8).permute(0, 3, 1, 2)
     for name, plan, bound in _cases():
+        if backend == "dali" and refusal(plan):
+            continue
         try:
             expected = _levels(plan, images, "kornia", torch.device("cpu"))
             error = (_levels(plan, images, backend, device) - expected).abs().max().item()

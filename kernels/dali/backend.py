@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fastaug.kernels.dali.graph import Graph, Node, Scope, Shelf, to_torch
 from fastaug.kernels.dali.stages import AnyPlan, Images, apply, structure
+from fastaug.kernels.dali.support import check_supported
 from fastaug.kernels.plan import MixPlan, moved
 
 _shelf = Shelf(8)
@@ -32,6 +33,7 @@ def define(levels: bool, scope: Scope[tuple[AnyPlan, Any]]) -> Node:
 
 
 def execute(plan: AnyPlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
+    check_supported(plan)
     pixels = (images if index is None else images[index]).detach().permute(0, 2, 3, 1)
     pixels = (pixels if pixels.dtype == torch.uint8 else pixels.float()).contiguous()
     # Given a torch tensor, even one on the CPU, DALI asks for the current CUDA device's stream.

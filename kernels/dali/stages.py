@@ -3,7 +3,7 @@
 Plans are on the CPU here. Pixels are (H, W, C), and either uint8 or float32 with 1 for white.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from nvidia.dali import fn, math, types
 from torch import Tensor
 
 from fastaug.kernels.dali.graph import Node, Scope
-from fastaug.kernels.dali.steps import Shape, apply_step, to_levels
+from fastaug.kernels.dali.steps import Shape, apply_step, grid, to_levels
+from fastaug.kernels.dali.support import check_supported
 from fastaug.kernels.plan import Border, FramePlan, MixPlan, Plan
 
 AnyPlan = Plan | FramePlan | MixPlan
@@ -35,14 +36,14 @@ class Images:
 def structure(plan: AnyPlan) -> Hashable:
     """Plans for which this is equal can run on one graph."""
     if isinstance(plan, MixPlan):
-        return MixPlan
+        return MixPlan, plan.boxes is None
     values = (getattr(plan, field.name) for field in fields(plan))
     return tuple(value.shape[1:] if isinstance(value, Tensor) else value for value in values)
 
 
 def apply(scope: Scope, images: Images, levels: bool) -> Images:
     """Add the plan that `scope` is fed with. `levels` asks for uint8; only a `Plan` can change that."""
-    plan = scope.feed()
+    check_supported(plan := scope.feed())
     if isinstance(plan, Plan):
         return _execute(scope, images, levels)
     if isinstance(plan, MixPlan):
@@ -51,7 +52,7 @@ def apply(scope: Scope, images: Images, levels: bool) -> Images:
     return frame_window(scope, replace(images, node=window))
 
 
-def _field(scope: Scope[Plan], name: str) -> Scope[np.ndarray]:
+def _field(scope: Scope, name: str) -> Scope[np.ndarray]:
     return scope.part(lambda plan: getattr(plan, name).numpy())
 
 
@@ -71,25 +72,36 @@ def _execute(scope: Scope[Plan], images: Images, levels: bool) -> Images:
         )
     if plan.mirror is not None:
         pixels = fn.flip(pixels, horizontal=_field(scope, "mirror").argument(np.int32))
+    if plan.flip is not None:
+        pixels = fn.flip(pixels, horizontal=0, vertical=_field(scope, "flip").argument(np.int32))
     if plan.steps is not None:
         pixels = _blend_chains(scope, pixels if whole else pixels * 255, shape, whole)
         white, whole = 255, plan.weights is None
     if plan.hole is not None:
-        corners = _field(scope, "hole").part(lambda hole: hole.clip(0, plan.size * 2).astype(np.float32))
-        pixels = fn.erase(
-            pixels,
-            anchor=corners.argument(lambda hole: hole[:, :2]),
-            shape=corners.argument(lambda hole: (hole[:, 2:] - hole[:, :2]).clip(0)),
-            axes=[0, 1],
-            fill_value=(hole_fill * white / 255).tolist(),
-        )
+        pixels = _erased(_field(scope, "hole"), pixels, shape, (hole_fill * white / 255).tolist())
     if levels:
         return Images(pixels if whole else to_levels(pixels if white == 255 else pixels * 255), shape, True)
     if white == 255:
         pixels = pixels / 255
     if plan.mean is not None:
         pixels = (pixels - scope.constant([[mean]])) / scope.constant([[std]])
+    if plan.erase is not None:
+        pixels = _erased(_field(scope, "erase"), pixels, shape, plan.erase_fill[: shape[2]])
     return Images(pixels, shape, False)
+
+
+def _erased(scope: Scope[np.ndarray], pixels: Node, shape: Shape, fill: Sequence[float]) -> Node:
+    """`scope` is fed with one box for each image, or with several."""
+    corners = scope.part(lambda boxes: boxes.clip(0, shape[:2] * 2).astype(np.float32))
+    return fn.erase(
+        pixels,
+        anchor=corners.argument(lambda boxes: boxes[..., :2].reshape(len(boxes), -1)),
+        shape=corners.argument(
+            lambda boxes: (boxes[..., 2:] - boxes[..., :2]).clip(0).reshape(len(boxes), -1)
+        ),
+        axes=[0, 1],
+        fill_value=list(fill),
+    )
 
 
 def _step(chain: int, place: int, steps: np.ndarray) -> np.ndarray:
@@ -171,6 +183,7 @@ def _frame_resampling(plan: FramePlan) -> _Resampling:
 
 def frame_window(scope: Scope[FramePlan], windows: Images) -> Images:
     """Add a frame, for images that are already cut to its windows."""
+    check_supported(scope.feed())
     result = _resampled(scope.part(_frame_resampling), windows.node, windows.levels)
     shape = (*scope.feed().size, windows.shape[2])
     return Images(result, shape, windows.levels)
@@ -203,11 +216,18 @@ def _first_only(plan: MixPlan) -> list[np.ndarray]:
 def _mix(scope: Scope[MixPlan], images: Images) -> Images:
     own = fn.cast(images.node, dtype=types.FLOAT) if images.levels else images.node
     partners = fn.permute_batch(own, indices=scope.argument(lambda plan: np.int32(plan.partner.numpy())))
-    partners = scope.part(_patches).where(
-        lambda patches: (patches[:, 2:] != images.shape[:2]).any(1), partial(_shrunk, images.shape), partners
-    )
-    # The mask is sent once and repeated on the device.
-    first = scope.argument(lambda plan: np.zeros(len(plan.partner), np.int32))
-    mask = fn.permute_batch(scope.input(_first_only), indices=first)
+    if scope.feed().boxes is None:
+        partners = scope.part(_patches).where(
+            lambda patches: (patches[:, 2:] != images.shape[:2]).any(1),
+            partial(_shrunk, images.shape),
+            partners,
+        )
+        # The mask is sent once and repeated on the device.
+        first = scope.argument(lambda plan: np.zeros(len(plan.partner), np.int32))
+        mask = fn.permute_batch(scope.input(_first_only), indices=first)
+    else:
+        (y, x), box = grid(scope, images.shape), _field(scope, "boxes").input(np.float32)
+        inside = ((y >= box[0]) & (y < box[2])) & ((x >= box[1]) & (x < box[3]))
+        mask = inside * _field(scope, "mask").input(np.float32) + (inside ^ True)
     mixed = mask * own + (1 - mask) * partners
     return replace(images, node=to_levels(mixed) if images.levels else mixed)

@@ -36,7 +36,7 @@ def _per_channel(reduce: Callable[..., Node], values: Node) -> Node:
     return reduce(values, axes=[0, 1], keep_dims=True)
 
 
-def _grid(scope: Rows, shape: Shape, offset: float = 0) -> tuple[Node, Node]:
+def grid(scope: Scope, shape: Shape, offset: float = 0) -> tuple[Node, Node]:
     rows, columns = np.ogrid[: shape[0], : shape[1]]
     return scope.constant(rows[..., None] + offset), scope.constant(columns[..., None] + offset)
 
@@ -62,7 +62,7 @@ def _nearest(shape: Shape, scope: Rows, pixels: Node) -> Node:
 def _bilinear(shape: Shape, scope: Rows, pixels: Node) -> Node:
     """DALI would blend the image's edge with the fill, so it repeats the edge, and a mask fills the rest."""
     warped = _truncated(fn.warp_affine(pixels, matrix=_matrix(scope), dtype=types.FLOAT))
-    y, x = _grid(scope, shape, 0.5)
+    y, x = grid(scope, shape, 0.5)
     row = scope.input(lambda rows: rows)
     from_x, from_y = row[1] * x + row[2] * y + row[3], row[4] * x + row[5] * y + row[6]
     inside = (from_x >= 0) & (from_x < shape[1]) & (from_y >= 0) & (from_y < shape[0])
@@ -73,6 +73,10 @@ def _bilinear(shape: Shape, scope: Rows, pixels: Node) -> Node:
 def _bits(shape: Shape, scope: Rows, pixels: Node) -> Node:
     inverts = pixels >= _parameter(scope, 1, np.int16)
     return (pixels ^ (inverts * _WHITE)) & _parameter(scope, 2, np.uint8)
+
+
+def _add(shape: Shape, scope: Rows, pixels: Node) -> Node:
+    return to_levels(pixels + (pixels < _parameter(scope, 2, np.int16)) * _parameter(scope, 1, np.int16))
 
 
 def _autocontrast(shape: Shape, scope: Rows, pixels: Node) -> Node:
@@ -99,7 +103,7 @@ def _equalize(shape: Shape, scope: Rows, pixels: Node) -> Node:
     brightest, darkest = _per_channel(fn.reductions.min, inverted), _per_channel(fn.reductions.max, inverted)
     darker = fn.cast(_per_channel(fn.reductions.sum, to_levels(inverted > brightest)), dtype=types.INT32)
     step = darker // 255
-    y, x = (fn.cast(axis, dtype=types.INT32) for axis in _grid(scope, shape))
+    y, x = (fn.cast(axis, dtype=types.INT32) for axis in grid(scope, shape))
     place = y * width + x
     # One pixel short of 510 steps, so that halves round up.
     appended = brightest + (place < 510 * step - darker - 1)
@@ -125,7 +129,7 @@ def _mean_grey(shape: Shape, scope: Rows, pixels: Node) -> Node:
 
 def _smoothed(shape: Shape, scope: Rows, pixels: Node) -> Node:
     smooth = to_levels(fn.filter(pixels, scope.constant(_SMOOTH), dtype=types.FLOAT) / 13)
-    y, x = _grid(scope, shape)
+    y, x = grid(scope, shape)
     interior = ((y > 0) & (y < shape[0] - 1)) & ((x > 0) & (x < shape[1] - 1))
     return pixels ^ ((pixels ^ smooth) * interior)
 
@@ -154,7 +158,7 @@ def _blur(shape: Shape, scope: Rows, pixels: Node) -> Node:
 
 
 def _hole(shape: Shape, scope: Rows, pixels: Node) -> Node:
-    (y, x), row = _grid(scope, shape), scope.input(lambda rows: rows)
+    (y, x), row = grid(scope, shape), scope.input(lambda rows: rows)
     inside = ((y >= row[6]) & (y < row[6] + row[5])) & ((x >= row[3]) & (x < row[3] + row[1]))
     return pixels ^ ((pixels ^ _fill(scope, shape)) * inside)
 
@@ -180,6 +184,7 @@ _PRIMITIVES: dict[Step, _Primitive] = {
     Step.HUE: _hue,
     Step.BLUR: _blur,
     Step.HOLE: _hole,
+    Step.ADD: _add,
 }
 
 

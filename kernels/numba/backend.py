@@ -11,11 +11,15 @@ import torch
 from numpy import ndarray
 from torch import Tensor
 
+from fastaug.kernels.device_tables import CPU
 from fastaug.kernels.dispatch import passes
+from fastaug.kernels.erasing import erase_values
+from fastaug.kernels.numba.erase import fork_erase
 from fastaug.kernels.numba.fused_pass import fork_copy, fork_plan
-from fastaug.kernels.numba.mix import mix_arrays
+from fastaug.kernels.numba.layout import fork_layout
+from fastaug.kernels.numba.mix import fork_mix_boxes, mix_arrays
 from fastaug.kernels.numba.pixels import PATTERN
-from fastaug.kernels.numba.resize import fork_frame
+from fastaug.kernels.numba.resize import NO_FILTERS, fork_frame
 from fastaug.kernels.numba.runtime import host_memory
 from fastaug.kernels.numba.runtime.openmp import run_forked
 from fastaug.kernels.plan import Color, FixedPlans, FramePlan, ImagePlan, MixPlan, Plan
@@ -23,6 +27,7 @@ from fastaug.kernels.plan import Color, FixedPlans, FramePlan, ImagePlan, MixPla
 _BYTES, _FLOATS = np.dtype(np.uint8), np.dtype(np.float32)
 _NATIVE: dict[torch.dtype, np.dtype] = {torch.uint8: _BYTES, torch.float32: _FLOATS}
 _NO_BOX = np.empty((0, 0), np.int64)
+_NO_KEYS = np.empty(0, np.int64)
 _NO_MIRROR = np.empty(0, np.bool_)
 _NO_WEIGHTS = np.empty((0, 0), np.float32)
 _every_row = lru_cache(maxsize=16)(np.arange)
@@ -46,11 +51,19 @@ def _palette(colors: tuple[Color, ...], planes: int, width: int, channels: int, 
 def _call(plan: Plan | FramePlan, shape: tuple[int, ...], source: np.dtype, written: np.dtype) -> _Call:
     _, planes, height, width, channels = shape
     if isinstance(plan, FramePlan):
-        return fork_frame, (_array(plan.window), _array(plan.box)), 2 * height * width, shape, written
+        filters = NO_FILTERS if plan.filter is None else _array(plan.filter)
+        return (
+            fork_frame,
+            (_array(plan.window), _array(plan.box), filters, plan.clip),
+            2 * height * width,
+            shape,
+            written,
+        )
     stages = (
         _NO_BOX if plan.offset is None else _array(plan.offset),
         int(plan.border),
         _NO_MIRROR if plan.mirror is None else _array(plan.mirror),
+        _NO_MIRROR if plan.flip is None else _array(plan.flip),
         _NO_BOX if plan.hole is None else _array(plan.hole),
         *_palette(plan.colors(), planes, width, channels, source),
     )
@@ -67,13 +80,29 @@ def _calls(
     shape: tuple[int, ...],
     source: torch.dtype,
     dtype: torch.dtype | None,
+    channels_last: bool | None,
 ) -> tuple[list[_Call], torch.dtype]:
     """What runs `plans` on `count` images from a batch of this shape, and the dtype of the result."""
     (_, planes, height, width, channels), calls = shape, []
-    for plan, written in passes(plans, (height, width), source, dtype):
+    todo = passes(plans, (height, width), source, dtype)
+    turns = planes * channels == 3 and channels_last not in (None, channels > 1)
+    for at, (plan, written) in enumerate(todo, 1):
+        # The layout changes as late as it can in bytes. In floats, torch does it at many times the cost.
+        if (
+            turns
+            and source == torch.uint8
+            and isinstance(plan, Plan)
+            and (at == len(todo) or written != source)
+        ):
+            planes, channels, turns = channels, planes, False
+            calls.append((fork_layout, (), height * width, (count, planes, height, width, channels), _BYTES))
         result = (count, planes, *plan.size, channels)
         calls.append(_call(plan, result, _NATIVE.get(source, _FLOATS), _NATIVE.get(written, _FLOATS)))
-        source = written
+        if isinstance(plan, Plan) and plan.erase is not None:
+            keys = _NO_KEYS if plan.erase_keys is None else _array(plan.erase_keys)
+            arrays = _array(plan.erase), int(plan.erase_mode), keys, erase_values(plan, CPU).numpy()
+            calls.append((fork_erase, arrays, plan.size[0] * plan.size[1] // 8, result, _FLOATS))
+        source, (height, width) = written, plan.size
     return calls, source
 
 
@@ -115,8 +144,11 @@ def execute(
     batch = _stored(images)
     rows = _every_row(len(batch)) if index is None else _array(index)
     count, make_calls = len(rows), _kept_calls if isinstance(plans, FixedPlans) else _calls
-    calls, dtype = make_calls(plans, count, batch.shape, images.dtype, dtype)
+    calls, dtype = make_calls(plans, count, batch.shape, images.dtype, dtype, channels_last)
     for kernel, arrays, work, shape, written in calls:
+        if kernel is fork_erase:
+            run_forked(kernel, (batch, *arrays), count, work)
+            continue
         out = host_memory.empty(shape, written)
         if kernel is fork_frame:
             batch.setflags(write=False)  # to share its machine code with `run_frame`
@@ -130,6 +162,10 @@ def execute(
 def mix(plan: MixPlan, images: Tensor) -> Tensor:
     batch = _stored(images)
     out = host_memory.empty(batch.shape, batch.dtype)
-    patch = None if plan.patch is None else tuple(plan.patch.tolist())
-    mix_arrays(batch, plan.partner.numpy(), plan.mask.numpy(), patch, out)
+    if plan.boxes is None:
+        patch = None if plan.patch is None else tuple(plan.patch.tolist())
+        mix_arrays(batch, plan.partner.numpy(), plan.mask.numpy(), patch, out)
+    else:
+        arrays = batch, _array(plan.partner), _array(plan.mask), _array(plan.boxes), out
+        run_forked(fork_mix_boxes, arrays, len(batch), batch[0].nbytes // 4)
     return _tensor(out, 4, images.dtype)

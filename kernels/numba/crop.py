@@ -70,22 +70,23 @@ def _mirror(source: ndarray, start: int, out: ndarray, to: int, count: int, valu
 def _crop(
     source: ndarray, source_size: tuple, out: ndarray, size: tuple, window: tuple, blank: ndarray, values: int
 ) -> None:
-    top, left, mirror, border = window
+    top, left, mirror, flip, border = window
     (source_height, source_width), (height, width) = source_size, size
     first = min(max(-left, 0), width)  # the columns from `first` up to `last` lie in the source
     last = max(min(source_width - left, width), first)
     padded, constant = last - first < width, border == Border.CONSTANT.value
-    if not (mirror or padded) and 0 <= top <= source_height - height:
+    if not (mirror or flip or padded) and 0 <= top <= source_height - height:
         for y in range(height):
             _copy(source, ((top + y) * source_width + left) * values, out, y * width * values, width * values)
         return
     for y in range(height):
-        outside = not 0 <= top + y < source_height
+        from_y = top + (height - 1 - y if flip else y)
+        outside = not 0 <= from_y < source_height
         if constant and (outside or padded):
             _copy(blank, 0, out, y * width * values, width * values)
             if outside:
                 continue
-        row = _fold(top + y, source_height, border) * source_width
+        row = _fold(from_y, source_height, border) * source_width
         start, to = row + left + first, y * width + (width - last if mirror else first)
         if mirror:
             _mirror(source, start, out, to, last - first, values)
@@ -101,7 +102,7 @@ def _crop(
 def crop(
     image: ndarray, source_size: tuple, out: ndarray, size: tuple, window: tuple, blank: ndarray
 ) -> None:
-    """`window` is (top, left, mirror, border). `blank` is a row of the fill for each plane of `out`."""
+    """`window` is (top, left, mirror, flip, border). `blank` is a row of the fill for each plane of `out`."""
     for plane in range(len(blank)):
         source, target = image[plane * len(image) // len(blank) :], out[plane * len(out) // len(blank) :]
         if blank.shape[1] == size[1]:

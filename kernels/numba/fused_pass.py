@@ -10,6 +10,7 @@ from numpy import float32, float64, int32, ndarray, uint8
 
 from fastaug.kernels.numba.blur import RUN, line_length
 from fastaug.kernels.numba.crop import crop, punch
+from fastaug.kernels.numba.cubic_warp import scratch_lengths
 from fastaug.kernels.numba.pixels import (
     PATTERN,
     blend,
@@ -39,11 +40,11 @@ def _prefetch_next(images: ndarray, rows: ndarray, n: int) -> None:
 
 
 @kernel
-def _window(offset: ndarray, border: int, mirror: ndarray, n: int) -> tuple:
-    """Whether image `n` is cropped or mirrored, and how."""
+def _window(offset: ndarray, border: int, mirror: ndarray, flip: ndarray, n: int) -> tuple:
+    """Whether image `n` is cropped, mirrored or flipped, and how."""
     top, left = (offset[n, 0], offset[n, 1]) if len(offset) else (0, 0)
-    mirrors = mirror[n] if len(mirror) else False
-    return len(offset) > 0 or mirrors, (top, left, mirrors, border)
+    mirrors, flips = mirror[n] if len(mirror) else False, flip[n] if len(flip) else False
+    return len(offset) > 0 or mirrors or flips, (top, left, mirrors, flips, border)
 
 
 @allocating_kernel
@@ -55,6 +56,7 @@ def _run_copy(
     offset: ndarray,
     border: int,
     mirror: ndarray,
+    flip: ndarray,
     hole: ndarray,
     fills: ndarray,
     normalization: ndarray,
@@ -71,7 +73,7 @@ def _run_copy(
     for n in range(start, stop):
         _prefetch_next(sources, rows, n)
         image, target = sources[rows[n]], targets[n]
-        moves, window = _window(offset, border, mirror, n)
+        moves, window = _window(offset, border, mirror, flip, n)
         if moves:
             strayed |= scan and strays(image)
             cropped = target.view(images.dtype) if unconverted else staged
@@ -122,6 +124,7 @@ def _run_plan(
     offset: ndarray,
     border: int,
     mirror: ndarray,
+    flip: ndarray,
     hole: ndarray,
     fills: ndarray,
     normalization: ndarray,
@@ -139,7 +142,9 @@ def _run_plan(
     floats = aligned(4, max(PATTERN, line_length(size[1])), float32)
     integers = aligned(3, 2 * block_length(size[1]), int32)
     fractions = aligned(2, block_length(size[1]), float64)
-    total, scratch = floats[3], (integers, fractions, floats)
+    padded, row = scratch_lengths(size[0], size[1])
+    for_cubic = aligned(1, padded, int32)[0], integers[0], aligned(10, row, float32)
+    total, scratch = floats[3], (integers, fractions, floats, for_cubic)
     blank = np.empty(fills.shape[1:], out.dtype)
     convert(fills[1].reshape(-1), normalization, blank.reshape(-1))
     in_place = holds_bytes(out) and len(weights) == 0
@@ -147,7 +152,7 @@ def _run_plan(
     for n in range(start, stop):
         _prefetch_next(sources, rows, n)
         image, target = sources[rows[n]], targets[n]
-        moves, window = _window(offset, border, mirror, n)
+        moves, window = _window(offset, border, mirror, flip, n)
         if moves:
             strayed |= scan and strays(image)
             crop(image, source_size, staged, size, window, fills[0])

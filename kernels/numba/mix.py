@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from numpy import float32, ndarray, uint32, uint64
 
-from fastaug.kernels.numba.resize import axis_taps, resample
+from fastaug.kernels.numba.resize import resample
 from fastaug.kernels.numba.runtime.jit import allocating_kernel, entry, inlined, kernel
 from fastaug.kernels.numba.runtime.openmp import forked, run_forked
 from fastaug.kernels.numba.runtime.simd import add_scaled, load, narrowed, store, zeros
+from fastaug.kernels.numba.taps import axis_taps
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -97,7 +98,37 @@ def _mix(
             _mix_plane(sources[n, plane], targets[n, plane], mask, edges, targets[n, plane])
 
 
-_fork = forked(_mix)
+@allocating_kernel
+def _mix_boxes(
+    images: ndarray, partner: ndarray, shares: ndarray, boxes: ndarray, out: ndarray, start: int, stop: int
+) -> None:
+    _, planes, height, width, channels = images.shape
+    length, values = width * channels, height * width * channels
+    sources, targets = images.reshape(-1, planes, values), out.reshape(-1, planes, values)
+    for n in range(start, stop):
+        top, left, bottom, right = boxes[n, 0], boxes[n, 1], boxes[n, 2], boxes[n, 3]
+        rows, run = bottom - top, (right - left) * channels
+        if run == length:  # whole rows make one run
+            rows, run = 1, rows * length
+        for plane in range(planes):
+            own, other, target, done = sources[n, plane], sources[partner[n], plane], targets[n, plane], 0
+            for row in range(rows if run > 0 else 0):
+                first = (top + row) * length + left * channels
+                _copy(own, target, done, first)
+                done = first + run
+                if shares[n] == 0:
+                    _copy(other, target, first, done)
+                else:
+                    _blend(own[first:done], other[first:done], shares[n], target[first:done])
+            _copy(own, target, done, values)
+
+
+_fork, _fork_boxes = forked(_mix), forked(_mix_boxes)
+
+
+@entry
+def fork_mix_boxes(arguments: tuple, team: tuple) -> int:
+    return _fork_boxes(arguments, team)
 
 
 @entry

@@ -1,10 +1,8 @@
-"""Pillow's antialiased bilinear resize on the CPU, without its rounding between the two passes.
+"""Pillow's resize on the CPU, as `FramePlan` describes it.
 
 A band of `TILE` rows is filtered downwards and then transposed, so that filtering across also adds up whole
-vectors, whatever the layout.
+vectors, whatever the layout. To filter across first, that is done with the rows left as they are.
 """
-
-import math
 
 import numpy as np
 from numpy import float32, ndarray, uint64
@@ -17,55 +15,25 @@ from fastaug.kernels.numba.runtime.simd import (
     TILE,
     add_scaled,
     aligned,
+    clipped,
     holds_bytes,
     load,
     load_within,
     narrowed,
     pasted,
     prefetch,
+    rounded,
     store,
     store_first,
     transposed,
     zeros,
 )
+from fastaug.kernels.numba.taps import axis_taps as axis_taps
+from fastaug.kernels.numba.taps import filter_taps, nearest_taps
+from fastaug.kernels.plan import Filter, goes_down_first
 
-_GRID = 2.0**23  # weights are multiples of 1 / this and sum to exactly 1, so white stays white
+_goes_down_first = inlined(goes_down_first)
 _RUN = 64  # values of a row that the vertical pass keeps in registers
-
-
-@inlined
-def _fill_taps(
-    first: int, length: int, start: float, scale: float, most: int, starts: ndarray, weights: ndarray
-) -> None:
-    support = max(scale, 1.0)
-    for i in range(len(starts)):
-        centre = (start - first) + (i + 0.5) * scale - 0.5
-        lowest = min(max(np.floor(centre - support) + 1, 0.0), float(length - most))
-        total = 0.0
-        for tap in range(most):
-            total += max(support - abs(lowest + tap - centre), 0.0)
-        to_grid, running, given = _GRID / total, 0.0, 0.0
-        for tap in range(most):
-            running += max(support - abs(lowest + tap - centre), 0.0)
-            weights[uint64(i * most + tap)] = (np.rint(running * to_grid) - given) / _GRID
-            given = np.rint(running * to_grid)
-        starts[i] = first + int(lowest)
-
-
-@allocating_kernel
-def axis_taps(first: int, length: int, start: float, extent: float, count: int) -> tuple:
-    """The triangle filter that makes `count` pixels of start + [0, extent), reading first + [0, length).
-
-    Returns each pixel's first source position, and a row of weights for it and those that follow.
-    """
-    scale = extent / count
-    most = min(math.ceil(2 * max(scale, 1.0)), length)
-    starts, weights = np.empty(count, np.int64), np.empty(count * most, float32)
-    if most == 2:  # as a constant, it lets the loop over pixels be vectorised
-        _fill_taps(first, length, start, scale, 2, starts, weights)
-    else:
-        _fill_taps(first, length, start, scale, most, starts, weights)
-    return starts, weights.reshape(count, most)
 
 
 @inlined
@@ -81,9 +49,23 @@ def _filter_row(
         prefetch(values, start + at + 2 * TILE * row_length)  # for a later band
 
 
+@inlined
+def _settle(line: ndarray, span: int, white: float, whole: bool) -> None:
+    for at in range(0, span, TILE):
+        values = clipped(load(line, at, TILE), white)
+        store(line, at, rounded(values) if whole else values)
+
+
 @kernel
 def _filter_down(
-    values: ndarray, row_length: int, down: tuple, top: int, span: int, lines: ndarray, columns: ndarray
+    values: ndarray,
+    row_length: int,
+    down: tuple,
+    top: int,
+    span: int,
+    white: float,
+    lines: ndarray,
+    columns: ndarray,
 ) -> None:
     """The band of rows from `top` on, as `span` columns. Rows past the last repeat it."""
     (starts, weights), stride = down, len(lines) // TILE
@@ -91,8 +73,12 @@ def _filter_down(
         y, line = min(top + row, len(starts) - 1), lines[row * stride :]
         if weights.shape[1] == 2:  # when enlarging; as a constant, it unrolls the loop
             _filter_row(values, starts[y] * row_length, row_length, weights[y], 2, span, line)
+        elif weights.shape[1] == 1:
+            _filter_row(values, starts[y] * row_length, row_length, weights[y], 1, span, line)
         else:
             _filter_row(values, starts[y] * row_length, row_length, weights[y], weights.shape[1], span, line)
+        if white and weights.shape[1] > 1:
+            _settle(line, span, white, holds_bytes(values))
     for at in range(0, span, TILE):
         square = transposed(lines, at, stride)
         for column in range(TILE):
@@ -128,7 +114,7 @@ def _filter_columns(
 
 @kernel
 def _filter_across(
-    columns: ndarray, channels: int, across: tuple, tile: ndarray, out: ndarray, shape: tuple
+    columns: ndarray, channels: int, across: tuple, white: float, tile: ndarray, out: ndarray, shape: tuple
 ) -> None:
     """Write a band to `out`. `shape` is its count of rows, their distance, and the values in a pixel."""
     (rows, row_length, values), (width, taps) = shape, across[1].shape
@@ -137,6 +123,8 @@ def _filter_across(
             _filter_columns(columns, channels, across, left, 2, values > 1, tile)
         else:
             _filter_columns(columns, channels, across, left, taps, values > 1, tile)
+        if white:
+            _settle(tile, values * TILE * TILE, white, False)
         for part in range(values):
             square, at = transposed(tile, part * TILE * TILE, TILE), left * values + part * TILE
             for row in range(TILE):
@@ -147,8 +135,10 @@ def _filter_across(
 
 
 @allocating_kernel
-def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int, left: int) -> None:
-    """Filter an (H, W, C) image with two `axis_taps`, into `out` (1 or 3 channels) from (top, left) on."""
+def _resample(
+    image: ndarray, down: tuple, across: tuple, white: float, out: ndarray, top: int, left: int
+) -> None:
+    """Unless `white` is 0, each pass is clipped to it, and rounded if the pixels are bytes."""
     channels, height, out_row_length = image.shape[2], len(down[0]), out.shape[1] * out.shape[2]
     span = (across[0][-1] - across[0][0] + across[1].shape[1]) * channels
     values, target = image.reshape(-1)[across[0][0] * channels :], out.reshape(-1)[left * out.shape[2] :]
@@ -157,15 +147,59 @@ def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int,
     lines, columns, tile = scratch[0], scratch[1], scratch[2]
     tile[: 3 * TILE * TILE] = 0
     for first in range(0, height, TILE):
-        _filter_down(values, image.shape[1] * channels, down, first, span, lines, columns)
+        _filter_down(values, image.shape[1] * channels, down, first, span, white, lines, columns)
         shape = (min(TILE, height - first), out_row_length, out.shape[2])
-        _filter_across(columns, channels, across, tile, target[(top + first) * out_row_length :], shape)
+        _filter_across(
+            columns, channels, across, white, tile, target[(top + first) * out_row_length :], shape
+        )
 
 
 @pasted
-def _taps(window: ndarray, box: ndarray, size: tuple) -> tuple:
-    down = axis_taps(window[0], window[2], box[0], box[2], size[0])
-    return down, axis_taps(window[1], window[3], box[1], box[3], size[1])
+def resample(image: ndarray, down: tuple, across: tuple, out: ndarray, top: int, left: int) -> None:
+    """Filter an (H, W, C) image with two `axis_taps`, into `out` (1 or 3 channels) from (top, left) on."""
+    _resample(image, down, across, 0.0, out, top, left)
+
+
+@kernel
+def _only_down(values: ndarray, first: int, down: tuple, white: float, out: ndarray) -> None:
+    """`values` starts with row `first`, and has a `_RUN` to spare. `out` has the same length of rows."""
+    starts, weights = down
+    length = len(out) // len(starts)
+    for y in range(len(starts)):
+        start = (starts[y] - first) * length
+        for at in range(0, length, _RUN):
+            total = zeros(_RUN)
+            for tap in range(weights.shape[1]):
+                total = add_scaled(total, load(values, start + tap * length + at, _RUN), weights[y, tap])
+            total = clipped(total, white) if white else total
+            store_first(out, y * length + at, narrowed(total, out), length - at)
+
+
+@pasted
+def _taps(window: ndarray, box: ndarray, filter: int, size: tuple) -> tuple:
+    down = filter_taps(filter, window[0], window[2], box[0], box[2], size[0])
+    return down, filter_taps(filter, window[1], window[3], box[1], box[3], size[1])
+
+
+@pasted
+def _frame(image: ndarray, taps: tuple, box: ndarray, filter: int, clip: bool, out: ndarray) -> None:
+    (down, across), (height, width, channels), cubic = taps, out.shape, filter == Filter.BICUBIC.value
+    white = (255.0 if holds_bytes(out) else 1.0 * clip) if cubic else 0.0
+    if not cubic or _goes_down_first(box[2] - height, box[3] - width):
+        _resample(image, down, across, white, out, 0, 0)
+    else:
+        first, rows = down[0][0], down[0][-1] - down[0][0] + down[1].shape[1]
+        between = np.empty((rows + _RUN // (width * channels) + 1, width, channels), out.dtype)
+        _resample(
+            image, nearest_taps(first, rows, float(first), float(rows), rows), across, white, between, 0, 0
+        )
+        _only_down(between.reshape(-1), first, down, white, out.reshape(-1))
+
+
+@pasted
+def frame_image(image: ndarray, window: ndarray, box: ndarray, filter: int, clip: bool, out: ndarray) -> None:
+    """For compiled code: frame an (H, W, C) image into `out`, as one row of a `FramePlan` says."""
+    _frame(image, _taps(window, box, filter, out.shape[:2]), box, filter, clip, out)
 
 
 @inlined
@@ -182,21 +216,29 @@ def _run_frame(
     scan: bool,
     window: ndarray,
     box: ndarray,
+    filters: ndarray,
+    clip: bool,
     start: int,
     stop: int,
 ) -> bool:
-    """Both batches are (N, planes, H, W, C). With `scan`, returns whether a float may lie outside [0, 1]."""
-    strayed, (down, across) = False, _taps(window[start], box[start], out.shape[2:4])
+    """Both batches are (N, planes, H, W, C). With `scan`, returns whether a float may lie outside [0, 1].
+
+    No `filters` stand for bilinear ones.
+    """
+    filter = filters[start] if len(filters) else Filter.BILINEAR.value
+    strayed, taps = False, _taps(window[start], box[start], filter, out.shape[2:4])
     for n in range(start, stop):
         strayed |= scan and strays(images[index[n]].reshape(-1))
-        if n > start and not (_repeats(window, n) and _repeats(box, n)):
-            down, across = _taps(window[n], box[n], out.shape[2:4])
+        last, filter = filter, filters[n] if len(filters) else filter
+        if n > start and not (filter == last and _repeats(window, n) and _repeats(box, n)):
+            taps = _taps(window[n], box[n], filter, out.shape[2:4])
         for plane in range(images.shape[1]):
-            resample(images[index[n], plane], down, across, out[n, plane], 0, 0)
+            _frame(images[index[n], plane], taps, box[n], filter, clip, out[n, plane])
     return strayed
 
 
 _frame_in_parts = forked(_run_frame)
+NO_FILTERS = np.empty(0, np.int64)
 
 
 @entry
@@ -205,19 +247,29 @@ def fork_frame(arguments: tuple, team: tuple) -> int:
 
 
 def run_frame(
-    images: ndarray, index: ndarray, window: ndarray, box: ndarray, out: ndarray, start: int, stop: int
+    images: ndarray,
+    index: ndarray,
+    window: ndarray,
+    box: ndarray,
+    out: ndarray,
+    start: int,
+    stop: int,
+    filters: ndarray | None = None,
 ) -> None:
     """Frame `images[index]` from `start` to `stop`, on the calling thread. Releases the GIL."""
     source = images.view()
     source.setflags(write=False)  # as Pillow's arrays are; a writable one would compile a second time
     part = slice(start, stop)
-    run_forked(fork_frame, (source, index[part], out[part], False, window[part], box[part]), stop - start, 0)
+    frames = window[part], box[part], NO_FILTERS if filters is None else filters[part], True
+    run_forked(fork_frame, (source, index[part], out[part], False, *frames), stop - start, 0)
 
 
 _FIRST = np.zeros(1, np.int64)
 
 
-def resize_image(image: ndarray, window: ArrayLike, box: ArrayLike, out: ndarray) -> None:
+def resize_image(
+    image: ndarray, window: ArrayLike, box: ArrayLike, out: ndarray, filter: int = Filter.BILINEAR
+) -> None:
     """Frame one (H, W, C) uint8 array into another, as a row of a `FramePlan` says. Releases the GIL.
 
     `out` may have fewer channels than `image`, which drops the last: RGBX gives RGB.
@@ -231,4 +283,5 @@ def resize_image(image: ndarray, window: ArrayLike, box: ArrayLike, out: ndarray
     has_channels = out.shape[2] in (1, 3) and out.shape[2] <= image.shape[2]
     if not (has_channels and out.flags.c_contiguous and out.size):
         raise ValueError(f"out must be contiguous and have the channels of {image.shape}, but is {out.shape}")
-    run_frame(np.ascontiguousarray(image)[None, None], _FIRST, windows, boxes, out[None, None], 0, 1)
+    filters = np.array([filter], np.int64)
+    run_frame(np.ascontiguousarray(image)[None, None], _FIRST, windows, boxes, out[None, None], 0, 1, filters)

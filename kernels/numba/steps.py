@@ -8,6 +8,7 @@ import numpy as np
 from numpy import float32, int32, ndarray, uint8, uint32
 
 from fastaug.kernels.numba.blur import blur
+from fastaug.kernels.numba.cubic_warp import cubic_warp
 from fastaug.kernels.numba.runtime.jit import kernel
 from fastaug.kernels.numba.runtime.simd import channel, pack, pasted
 from fastaug.kernels.numba.warp import warp
@@ -175,7 +176,8 @@ def lone_level_step(chain: ndarray) -> int:
     for depth in range(len(chain)):
         if chain[depth, 0] != Step.SKIP.value:
             lone, count = depth, count + 1
-    maps = chain[lone, 0] == Step.BITS.value or chain[lone, 0] == Step.BRIGHTNESS.value
+    kind = chain[lone, 0]
+    maps = (kind == Step.BITS.value) | (kind == Step.BRIGHTNESS.value) | (kind == Step.ADD.value)
     return lone if count == 0 or (count == 1 and maps) else -1
 
 
@@ -187,6 +189,12 @@ def map_levels(step: ndarray, source: ndarray, out: ndarray) -> None:
         for i in range(len(out)):
             out[i] = _blend(0, source[i], 0, factor)
         return
+    if step[0] == Step.ADD.value:
+        amount, below = int32(step[1]), int32(step[2])
+        for i in range(len(out)):
+            level = int32(source[i])
+            out[i] = min(max(int32(level + amount), int32(0)), int32(255)) if level < below else level
+        return
     threshold, mask = (int(step[1]), uint8(step[2])) if step[0] == Step.BITS.value else (256, uint8(255))
     lowest, flip = uint8(min(threshold, 255)), uint8(255 if threshold < 256 else 0)
     for i in range(len(out)):
@@ -197,13 +205,15 @@ def map_levels(step: ndarray, source: ndarray, out: ndarray) -> None:
 def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: bool, scratch: tuple) -> None:
     """`out` has exactly the image's length. `source` is another buffer. Both have a row and a `RUN` to spare.
 
-    `scratch` is the two arrays that `warp` needs, and the one that `blur` needs.
+    `scratch` is the two arrays that `warp` needs, the one that `blur` needs, and `cubic_warp`'s.
     """
     kind = int(step[0])
     fill = int32(channel(int32(step[7]), 0) * 0x010101) if grey else int32(step[7])
     if kind <= Step.BILINEAR.value:
         warp(step, source, out, size, fill, scratch)
-    elif kind == Step.BITS.value:
+    elif kind == Step.BICUBIC.value:
+        cubic_warp(step, source, out, size, fill, scratch[3])
+    elif (kind == Step.BITS.value) | (kind == Step.ADD.value):
         map_levels(step, source.view(uint8), out.view(uint8))
     elif kind == Step.AUTOCONTRAST.value:
         _autocontrast(source, out)

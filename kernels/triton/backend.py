@@ -6,7 +6,8 @@ from torch import Tensor
 import triton
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.dispatch import is_channels_last
-from fastaug.kernels.plan import Color, FramePlan, MixPlan, Plan
+from fastaug.kernels.erasing import erase_values
+from fastaug.kernels.plan import Color, Erase, FramePlan, MixPlan, Plan
 from fastaug.kernels.triton import fused_pass, resize
 from fastaug.kernels.triton.jit import launch
 from fastaug.kernels.triton.steps import LEVELS
@@ -36,10 +37,25 @@ def _in_tiles(kernel: object, out: Tensor, *arguments: Tensor | int | None) -> N
     launch(kernel, count * tiles, out, *arguments, CHANNELS=channels, INTERLEAVED=is_channels_last(out))
 
 
+def _erasing(plan: Plan) -> tuple[Tensor | int | None, ...]:
+    if plan.erase is None:
+        return None, 0, 0, None, None
+    keys = None if plan.erase_mode == Erase.CONSTANT else _dense(plan.erase_keys)
+    values = erase_values(plan, plan.erase.device)
+    return _dense(plan.erase), plan.erase.shape[1], int(plan.erase_mode), keys, values
+
+
 def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
     colors = constant(images.device, _floats, plan.colors())
     source = (images, _dense(index), *images.stride(), *images.shape[2:])
-    window = (_dense(plan.offset), _dense(plan.mirror), int(plan.border), colors, *plan.size)
+    window = (
+        _dense(plan.offset),
+        _dense(plan.mirror),
+        _dense(plan.flip),
+        int(plan.border),
+        colors,
+        *plan.size,
+    )
     scratch, chains = None, 0
     if plan.steps is not None:
         count, chains, depth, _ = plan.steps.shape
@@ -50,16 +66,17 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
         # Left to itself, the assembler spills registers on sm_80 to fit a third block on a multiprocessor.
         options = {"CHANNELS": images.shape[1], "maxnreg": 128}
         launch(fused_pass.run_chains, count * chains, scratch, *arguments, **options)
-    _in_tiles(
-        fused_pass.finish, out, *source, *window, scratch, chains, _dense(plan.weights), _dense(plan.hole)
-    )
+    blend = (scratch, chains, _dense(plan.weights))
+    _in_tiles(fused_pass.finish, out, *source, *window, *blend, _dense(plan.hole), *_erasing(plan))
 
 
 def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
     source = (images, _dense(index), *images.stride())
-    _in_tiles(resize.run_frame, out, *source, _dense(plan.window), _dense(plan.box), *plan.size)
+    frames = (_dense(plan.window), _dense(plan.box), _dense(plan.filter), int(plan.clip))
+    _in_tiles(resize.run_frame, out, *source, *frames, *plan.size)
 
 
 def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
     source = (images, _dense(plan.partner), *images.stride())
-    _in_tiles(resize.run_mix, out, *source, _dense(plan.mask), _dense(plan.patch), *images.shape[2:])
+    masks = (_dense(plan.mask), _dense(plan.patch), _dense(plan.boxes))
+    _in_tiles(resize.run_mix, out, *source, *masks, *images.shape[2:])

@@ -8,13 +8,14 @@ from torch import Tensor
 import triton
 import triton.language as tl
 from fastaug.kernels.device_tables import constant
-from fastaug.kernels.draws import BOX_TRIES, MULTIPLIERS, Range
+from fastaug.kernels.draws import BOX_TRIES, MULTIPLIERS, QUANTILE_BITS, Range
 from fastaug.kernels.triton.jit import entry, launch
 from fastaug.kernels.triton.tiles import TILE
 from triton.language import constexpr, tensor
 
 _SAMPLE, _SLOT, _FIRST, _SECOND = (constexpr(multiplier) for multiplier in MULTIPLIERS)
 _TRIES = constexpr(BOX_TRIES)
+_QUANTILE_SHIFT, _LAST_QUANTILE = constexpr(64 - QUANTILE_BITS), constexpr((1 << QUANTILE_BITS) - 1)
 _BLOCK = constexpr(256)  # images whose boxes one program draws
 
 
@@ -28,6 +29,11 @@ def _hash(seed: tensor, sample: tensor, slot: tensor) -> tensor:
 @triton.jit
 def unit(seed: tensor, sample: tensor, slot: tensor) -> tensor:
     return (((_hash(seed, sample, slot) >> 40) & 0xFFFFFF) | 1).to(tl.float32) * 2.0**-24
+
+
+@triton.jit
+def quantile_at(key: tensor, slot: tensor) -> tensor:
+    return (_hash(0, key, slot) >> _QUANTILE_SHIFT) & _LAST_QUANTILE
 
 
 @triton.jit

@@ -5,14 +5,16 @@ A stage that the plan leaves out comes as None, and is compiled away. `colors` i
 
 import triton
 import triton.language as tl
-from fastaug.kernels.plan import STEP_WIDTH, Border, Step
+from fastaug.kernels.plan import STEP_WIDTH, Border, Erase, Step
+from fastaug.kernels.triton.draws import quantile_at
 from fastaug.kernels.triton.jit import entry
-from fastaug.kernels.triton.steps import BLOCK, LEVELS, apply_step, channel
-from fastaug.kernels.triton.tiles import TILE, image_at, locate, read, write
+from fastaug.kernels.triton.steps import LEVELS, apply_step
+from fastaug.kernels.triton.tiles import BLOCK, TILE, channel, image_at, in_box, locate, read, write
 from triton.language import constexpr, tensor
 
 _SKIP = constexpr(Step.SKIP.value)
 _STEP_WIDTH = constexpr(STEP_WIDTH)
+_ERASE_NOISE = constexpr(Erase.NOISE.value)
 _CONSTANT = constexpr(Border.CONSTANT.value)
 _REFLECT = constexpr(Border.REFLECT.value)
 _SYMMETRIC = constexpr(Border.SYMMETRIC.value)
@@ -30,9 +32,11 @@ def _fold(at: tensor, length: tensor, border: tensor) -> tensor:
 def _window(
     offset: tensor,
     mirror: tensor,
+    flip: tensor,
     border: tensor,
     n: tensor,
     pixel: tensor,
+    height: tensor,
     width: tensor,
     source_height: tensor,
     source_width: tensor,
@@ -41,6 +45,8 @@ def _window(
     y, x = pixel // width, pixel % width
     if mirror is not None:
         x = tl.where(tl.load(mirror + n), width - 1 - x, x)
+    if flip is not None:
+        y = tl.where(tl.load(flip + n), height - 1 - y, y)
     if offset is not None:
         y, x = y + tl.load(offset + 2 * n).to(tl.int32), x + tl.load(offset + 2 * n + 1).to(tl.int32)
     from_y, from_x = _fold(y, source_height, border), _fold(x, source_width, border)
@@ -66,6 +72,7 @@ def run_chains(
     source_width: tensor,
     offset: tensor,
     mirror: tensor,
+    flip: tensor,
     border: tensor,
     colors: tensor,
     height: tensor,
@@ -90,7 +97,9 @@ def run_chains(
     image = image_at(images, index, n, image_stride)
     for start in range(0, pixels, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        y, x, filled = _window(offset, mirror, border, n, at, width, source_height, source_width)
+        y, x, filled = _window(
+            offset, mirror, flip, border, n, at, height, width, source_height, source_width
+        )
         packed = tl.zeros((BLOCK,), tl.int32)
         for which in tl.static_range(CHANNELS):
             value = read(image + which * channel_stride.to(tl.int64), y, x, row_stride, column_stride)
@@ -105,11 +114,6 @@ def run_chains(
             source, out = buffers + current * pixels, buffers + (1 - current) * pixels
             apply_step(step, source, out, buffers + 2 * pixels, height, width, CHANNELS)
             current = 1 - current
-
-
-@triton.jit
-def _in_hole(hole: tensor, y: tensor, x: tensor) -> tensor:
-    return (y >= tl.load(hole)) & (x >= tl.load(hole + 1)) & (y < tl.load(hole + 2)) & (x < tl.load(hole + 3))
 
 
 @triton.jit
@@ -133,6 +137,7 @@ def finish(
     source_width: tensor,
     offset: tensor,
     mirror: tensor,
+    flip: tensor,
     border: tensor,
     colors: tensor,
     height: tensor,
@@ -141,10 +146,15 @@ def finish(
     chains: tensor,
     weights: tensor,
     hole: tensor,
+    erase: tensor,
+    erase_count: tensor,
+    erase_mode: tensor,
+    erase_keys: tensor,
+    erase_values: tensor,
     CHANNELS: constexpr,
     INTERLEAVED: constexpr,
 ) -> None:
-    """Blend the image with its chains, punch the hole, normalise and store, in the source's units."""
+    """Blend the image with its chains, punch the hole, normalise, erase and store, in the source's units."""
     LEVELS_PER_UNIT: constexpr = 1.0 if images.dtype.element_ty == tl.uint8 else 255.0
     pixels = height * width
     n, at, which, pixel = locate(pixels, CHANNELS, INTERLEAVED)
@@ -153,7 +163,9 @@ def finish(
             channel(tl.load(scratch + n * (2 * pixels + LEVELS) + pixel), which), LEVELS_PER_UNIT
         )
     else:
-        y, x, filled = _window(offset, mirror, border, n, pixel, width, source_height, source_width)
+        y, x, filled = _window(
+            offset, mirror, flip, border, n, pixel, height, width, source_height, source_width
+        )
         planes = image_at(images, index, n, image_stride) + which.to(tl.int64) * channel_stride
         values = read(planes, y, x, row_stride, column_stride)
         if offset is not None:
@@ -167,10 +179,18 @@ def finish(
         values = tl.minimum(values, 255.0 / LEVELS_PER_UNIT)
     if hole is not None:
         fill = _in_units(tl.load(colors + 3 + which), LEVELS_PER_UNIT)
-        values = tl.where(_in_hole(hole + 4 * n, pixel // width, pixel % width), fill, values)
+        values = tl.where(in_box(hole + 4 * n, pixel // width, pixel % width), fill, values)
     if out.dtype.element_ty == tl.uint8:
         values *= LEVELS_PER_UNIT
     else:
         values = _in_units(values, 255.0 / LEVELS_PER_UNIT)
         values = tl.div_rn(values - tl.load(colors + 6 + which), tl.load(colors + 9 + which))
+    if erase is not None:
+        for box in range(erase_count):
+            inside = in_box(erase + 4 * (n * erase_count + box), pixel // width, pixel % width)
+            entry_at = which.to(tl.int64)
+            if erase_keys is not None:
+                slot = tl.where(erase_mode == _ERASE_NOISE, which * pixels + pixel, box * CHANNELS + which)
+                entry_at = quantile_at(tl.load(erase_keys + n), slot)
+            values = tl.where(inside, tl.load(erase_values + entry_at, inside, 0.0), values)
     write(out, n, at, pixels * CHANNELS, values)

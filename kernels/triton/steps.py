@@ -7,10 +7,13 @@ Every step reads `source` and writes all of `out`, which is another buffer. A bl
 import triton
 import triton.language as tl
 from fastaug.kernels.plan import BLUR_SIGMAS, Step
+from fastaug.kernels.triton.tiles import BLOCK, channel
+from fastaug.kernels.triton.warps import warp
 from triton.language import constexpr, tensor
 
-_NEAREST = constexpr(Step.NEAREST.value)
 _BILINEAR = constexpr(Step.BILINEAR.value)
+_BICUBIC = constexpr(Step.BICUBIC.value)
+_ADD = constexpr(Step.ADD.value)
 _BITS = constexpr(Step.BITS.value)
 _AUTOCONTRAST = constexpr(Step.AUTOCONTRAST.value)
 _EQUALIZE = constexpr(Step.EQUALIZE.value)
@@ -21,13 +24,7 @@ _HUE = constexpr(Step.HUE.value)
 _BLUR = constexpr(Step.BLUR.value)
 _BLUR_SIGMAS = constexpr(BLUR_SIGMAS)
 
-BLOCK = constexpr(1024)
 LEVELS = constexpr(256)
-
-
-@triton.jit
-def channel(pixel: tensor, which: tensor) -> tensor:
-    return (pixel >> (8 * which)) & 255
 
 
 @triton.jit
@@ -45,62 +42,6 @@ def _grey(pixel: tensor, CHANNELS: constexpr) -> tensor:
 def _blend(base: tensor, level: tensor, factor: tensor) -> tensor:
     blended = base.to(tl.float32) + factor.to(tl.float32) * (level - base).to(tl.float32)
     return tl.minimum(tl.maximum(blended, 0.0), 255.0).to(tl.int32)
-
-
-@triton.jit
-def _between(first: tensor, second: tensor, which: constexpr, share: tensor) -> tensor:
-    start = channel(first, which)
-    return start.to(tl.float64) + (channel(second, which) - start).to(tl.float64) * share
-
-
-@triton.jit
-def _bilinear(
-    source: tensor, x: tensor, y: tensor, inside: tensor, height: tensor, width: tensor, CHANNELS: constexpr
-) -> tensor:
-    # Truncation floors these, since they are not negative. The last row and column repeat.
-    x, y = tl.where(x > 0.5, x - 0.5, 0.0), tl.where(y > 0.5, y - 0.5, 0.0)
-    left, top = x.to(tl.int32), y.to(tl.int32)
-    right, bottom = tl.minimum(left + 1, width - 1), tl.minimum(top + 1, height - 1)
-    dx, dy = x - left.to(tl.float64), y - top.to(tl.float64)
-    top_left = tl.load(source + top * width + left, inside, 0)
-    top_right = tl.load(source + top * width + right, inside, 0)
-    bottom_left = tl.load(source + bottom * width + left, inside, 0)
-    bottom_right = tl.load(source + bottom * width + right, inside, 0)
-    pixel = tl.zeros((BLOCK,), tl.int32)
-    for which in tl.static_range(CHANNELS):
-        upper, lower = (
-            _between(top_left, top_right, which, dx),
-            _between(bottom_left, bottom_right, which, dx),
-        )
-        pixel |= (upper + (lower - upper) * dy).to(tl.int32) << (8 * which)
-    return pixel
-
-
-@triton.jit
-def _warp(
-    kind: tensor,
-    step: tensor,
-    source: tensor,
-    out: tensor,
-    height: tensor,
-    width: tensor,
-    CHANNELS: constexpr,
-) -> None:
-    a, b, c = tl.load(step + 1), tl.load(step + 2), tl.load(step + 3)
-    d, e, f = tl.load(step + 4), tl.load(step + 5), tl.load(step + 6)
-    fill = tl.load(step + 7).to(tl.int32)
-    for start in range(0, height * width, BLOCK):
-        at = start + tl.arange(0, BLOCK)
-        column, row = (at % width).to(tl.float64) + 0.5, (at // width).to(tl.float64) + 0.5
-        # Float64 in Pillow's order of operations, so that ties at the edge fall the same way.
-        x, y = a * column + b * row + c, d * column + e * row + f
-        inside = (x >= 0) & (x < width.to(tl.float64)) & (y >= 0) & (y < height.to(tl.float64))
-        x, y = tl.where(inside, x, 0.0), tl.where(inside, y, 0.0)
-        if kind == _NEAREST:
-            pixel = tl.load(source + y.to(tl.int32) * width + x.to(tl.int32), inside, 0)
-        else:
-            pixel = _bilinear(source, x, y, inside, height, width, CHANNELS)
-        tl.store(out + at, tl.where(inside, pixel, fill), at < height * width)
 
 
 @triton.jit
@@ -145,6 +86,9 @@ def _table(kind: tensor, step: tensor, source: tensor, pixels: tensor, CHANNELS:
     if kind == _BITS:
         threshold, mask = tl.load(step + 1).to(tl.int32), tl.load(step + 2).to(tl.int32)
         table = (tl.where(levels >= threshold, 255 - levels, levels) & mask) * 0x010101
+    elif kind == _ADD:
+        added = tl.minimum(tl.maximum(levels + tl.load(step + 1).to(tl.int32), 0), 255)
+        table = tl.where(levels < tl.load(step + 2).to(tl.int32), added, levels) * 0x010101
     elif kind == _AUTOCONTRAST:
         for which in range(CHANNELS):
             table |= _stretched(source, pixels, which) << (8 * which)
@@ -306,9 +250,9 @@ def apply_step(
 ) -> None:
     """Run a step that is not SKIP. `table` is scratch with room for `LEVELS` entries."""
     kind = tl.load(step).to(tl.int32)
-    if kind <= _BILINEAR:
-        _warp(kind, step, source, out, height, width, CHANNELS)
-    elif kind <= _CONTRAST:
+    if (kind <= _BILINEAR) | (kind == _BICUBIC):
+        warp(kind, step, source, out, height, width, CHANNELS)
+    elif (kind <= _CONTRAST) | (kind == _ADD):
         tl.store(table + tl.arange(0, LEVELS), _table(kind, step, source, height * width, CHANNELS))
         tl.debug_barrier()  # each thread reads entries that others wrote
         _look_up(table, source, out, height * width, CHANNELS)

@@ -9,6 +9,12 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 TILE = constexpr(1024)
+BLOCK = constexpr(1024)  # packed pixels that a step takes at a time
+
+
+@triton.jit
+def channel(pixel: tensor, which: tensor) -> tensor:
+    return (pixel >> (8 * which)) & 255
 
 
 @triton.jit
@@ -32,6 +38,12 @@ def image_at(images: tensor, index: tensor, n: tensor, image_stride: tensor) -> 
     if index is not None:
         n = tl.load(index + n).to(tl.int64)
     return images + n * image_stride
+
+
+@triton.jit
+def in_box(box: tensor, y: tensor, x: tensor) -> tensor:
+    """`box` points to its top, left, bottom and right."""
+    return (y >= tl.load(box)) & (x >= tl.load(box + 1)) & (y < tl.load(box + 2)) & (x < tl.load(box + 3))
 
 
 @triton.jit

@@ -21,6 +21,7 @@ import fastaug as fa
 from fastaug.kernels import dispatch, masks
 from fastaug.kernels.draws import derive_seed
 from fastaug.kernels.masks import seeds_for
+from fastaug.kernels.plan import Erase, FramePlan, MixPlan, Plan
 from fastaug.kernels.triton import backend as triton_backend
 from fastaug.kernels.triton import draws as triton_draws
 
@@ -59,6 +60,12 @@ def call_everything(count, size, first):
         (fa.Resize(size), grey.double(), {"dtype": torch.float32}),
     ]:
         dispatch.execute(transform.plans(images), images, backend="triton", **options)
+    whole, ids = torch.tensor([0, 0, *size]).expand(count, 4), torch.arange(count)
+    frame, flip = FramePlan(size, whole, whole.double(), (ids + 2) % 3), ids % 2 == 0
+    for images, mode in [(color, Erase.NOISE), (grey, Erase.CONSTANT)]:
+        erase = Plan(size, flip=flip, erase=whole[:, None], erase_mode=mode, erase_keys=ids)
+        dispatch.execute([frame, erase], images, backend="triton")
+    dispatch.mix(MixPlan(ids, flip / 2, boxes=whole), color, backend="triton")
     for mixer, images in [(fa.ResizeMix(2), color.bfloat16()), (fa.Mixup(2), grey.byte())]:
         dispatch.mix(mixer.plan(images), images, backend="triton")
     for mixer in (fa.CutMix(2), fa.RMix(2)):

@@ -8,9 +8,9 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 from torchvision.transforms.v2 import functional as tv
 
-from fastaug.kernels.plan import Border, FramePlan, Step
+from fastaug.kernels.plan import Border, Erase, Filter, FramePlan, Step
 
-_FILTERS = {"nearest": Image.Resampling.NEAREST, "bilinear": Image.Resampling.BILINEAR}
+_FILTERS = {name: Image.Resampling[name.upper()] for name in ("nearest", "bilinear", "bicubic")}
 _ENHANCERS = {
     "brightness": ImageEnhance.Brightness,
     "contrast": ImageEnhance.Contrast,
@@ -91,7 +91,7 @@ def pillow_step(image, step):
     kind, parameters = Step(int(step[0])), step[1:]
     if kind == Step.SKIP:
         return image
-    if kind in (Step.NEAREST, Step.BILINEAR):
+    if kind in (Step.NEAREST, Step.BILINEAR, Step.BICUBIC):
         return _affine(image, parameters[:6], kind.name.lower(), int(parameters[6]).to_bytes(3, "little"))
     if kind == Step.BLUR:
         return _blur(image, *parameters[:3])
@@ -100,26 +100,30 @@ def pillow_step(image, step):
         image = image.copy()
         image.paste(_fill_for(image, fill.to_bytes(3, "little")), (left, top, left + width, top + height))
         return image
+    if kind == Step.ADD:
+        amount, threshold = map(int, parameters[:2])
+        return image.point(lambda level: min(max(level + amount, 0), 255) if level < threshold else level)
     if kind == Step.BITS:
         return ImageOps.posterize(ImageOps.solarize(image, parameters[0]), int(parameters[1]).bit_count())
     return pillow_op(image, kind.name.lower(), parameters[0] if kind >= Step.BRIGHTNESS else None)
 
 
-def pillow_frame(image, window, box, size):
+def pillow_frame(image, window, box, size, filter=Filter.BILINEAR):
     """One row of a `FramePlan`, as lists, on a Pillow image."""
     top, left, height, width = window
     y, x = box[0] - top, box[1] - left
     inside = (x, y, min(x + box[3], width), min(y + box[2], height))
     return image.crop((left, top, left + width, top + height)).resize(
-        size[::-1], _FILTERS["bilinear"], inside
+        size[::-1], _FILTERS[Filter(filter).name.lower()], inside
     )
 
 
-def _resize(image, window, box, size, whole_levels):
+def _resize(image, window, box, size, whole_levels, filter=Filter.BILINEAR):
+    """Floats are not clipped, so for bicubic they must leave room for its overshoot."""
     if whole_levels:
-        return from_pillow(pillow_frame(to_pillow(image), window, box, size))
+        return from_pillow(pillow_frame(to_pillow(image), window, box, size, filter))
     planes = (Image.fromarray(plane.float().numpy()) for plane in image)
-    return torch.cat([from_pillow(pillow_frame(plane, window, box, size)) for plane in planes])
+    return torch.cat([from_pillow(pillow_frame(plane, window, box, size, filter)) for plane in planes])
 
 
 def _crop(image, top, left, size, border, fill):
@@ -148,6 +152,8 @@ def _replay_one(plan, n, image):
         image = _crop(image, *plan.offset[n].tolist(), plan.size, plan.border, plan.border_fill)
     if plan.mirror is not None and plan.mirror[n]:
         image = image.flip(2)
+    if plan.flip is not None and plan.flip[n]:
+        image = image.flip(1)
     if plan.steps is not None:
         parts = [image, *(_chain(image, steps) for steps in plan.steps[n])]
         weights = [0, 1] if plan.weights is None else plan.weights[n].tolist()
@@ -156,7 +162,11 @@ def _replay_one(plan, n, image):
         top, left, bottom, right = plan.hole[n].clamp_min(0).tolist()
         image = image.clone()
         image[:, top:bottom, left:right] = color(plan.hole_fill)
-    return image if plan.mean is None else (image - 255 * color(plan.mean)) / color(plan.std)
+    image = image.clone() if plan.mean is None else (image - 255 * color(plan.mean)) / color(plan.std)
+    for top, left, bottom, right in [] if plan.erase is None else plan.erase[n].clamp_min(0).tolist():
+        assert plan.erase_mode == Erase.CONSTANT, "draws cannot be replayed"
+        image[:, top:bottom, left:right] = 255 * color(plan.erase_fill)
+    return image
 
 
 def replay(plans, images):
@@ -164,11 +174,12 @@ def replay(plans, images):
     batch, whole_levels = list(levels(images)), images.dtype == torch.uint8
     for plan in plans:
         if isinstance(plan, FramePlan):
-            rows = zip(batch, plan.window.tolist(), plan.box.tolist(), strict=True)
-            batch = [_resize(*row, plan.size, whole_levels) for row in rows]
+            filters = [Filter.BILINEAR] * len(batch) if plan.filter is None else plan.filter.tolist()
+            rows = zip(batch, plan.window.tolist(), plan.box.tolist(), filters, strict=True)
+            batch = [_resize(*row, plan.size, whole_levels, filter) for *row, filter in rows]
         else:
             batch = [_replay_one(plan, n, image) for n, image in enumerate(batch)]
-            whole_levels = whole_levels and plan.weights is None and plan.mean is None
+            whole_levels = whole_levels and plan.weights is None and plan.mean is None and plan.erase is None
     return torch.stack(batch)
 
 
@@ -182,4 +193,8 @@ def mix_formula(plan, images):
         shrunk = torch.stack([_resize(image, whole, whole, (height, width), False) for image in partners])
         partners[:, :, top : top + height, left : left + width] = shrunk
     mask = plan.mask.cpu().double()
+    if plan.boxes is not None:
+        shares, mask = mask, torch.ones_like(own)
+        for n, (top, left, bottom, right) in enumerate(plan.boxes.tolist()):
+            mask[n, :, top:bottom, left:right] = shares[n]
     return mask * own + (1 - mask) * partners

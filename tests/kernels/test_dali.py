@@ -12,8 +12,10 @@ import torch
 
 import fastaug as fa
 from fastaug.kernels import dispatch
-from fastaug.kernels.plan import Step
+from fastaug.kernels.plan import Erase, Filter, Plan, Step
 from tests.kernels.dali_graphs import gpu_operators
+from tests.kernels.primitives.test_boxes import *  # noqa: F403
+from tests.kernels.primitives.test_filters import WARPS, frames, warps
 from tests.kernels.reference import each, levels, pillow_op, replay
 from tests.kernels.runners import Runner, draws_for
 from tests.kernels.samples import assert_close, in_dtype, noise, pictures
@@ -80,6 +82,18 @@ def test_mixers_take_the_back_end_by_name(mixer, device):
         torch.testing.assert_close(ours(views, labels), others(views, labels))
 
 
+def test_what_dali_cannot_do_is_refused_by_name(runner):
+    images, keys = noise(len(WARPS), 3, 5, 6), torch.arange(len(WARPS))
+    noisy = Plan((5, 6), erase=keys.view(-1, 1, 1).expand(-1, 1, 4), erase_mode=Erase.NOISE, erase_keys=keys)
+    for plans, name in [
+        (frames(images, (3, 3), [Filter.BICUBIC] * len(images)), "a bicubic or nearest resize"),
+        (warps(images), "a bicubic warp"),
+        ([noisy], "erasing with random values"),
+    ]:
+        with pytest.raises(ValueError, match=f"the dali backend cannot run {name}"):
+            runner.execute(plans, images)
+
+
 def test_one_graph_serves_any_batch_size_and_results_are_kept(runner):
     images = noise(70, 3, 5, 6)
     results = {count: runner.transform(fa.Op("invert"), images[-count:]) for count in (3, 64, 1, 70, 65, 2)}
@@ -142,7 +156,9 @@ def test_gpu_graphs_use_only_operators_that_dali_has_there(channels, dtype):
     ])  # fmt: skip
     plans = [*transform.plans(images), fa.RMix(2).plan(images)]
     [with_steps] = [plan for plan in plans if getattr(plan, "kinds", None)]
-    with_steps.kinds = frozenset(Step)  # a graph has operators for each kind, whether or not it was drawn
+    with_steps.kinds = frozenset(Step) - {
+        Step.BICUBIC
+    }  # a graph has operators for each kind, whether or not it was drawn
     pixels = images.permute(0, 2, 3, 1).numpy()
     used = set().union(
         *(gpu_operators(partial(define, dtype == torch.uint8), (plan, pixels)) for plan in plans)

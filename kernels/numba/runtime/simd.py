@@ -167,6 +167,14 @@ def zeros(typing: Any, lanes: Any) -> Any:
     return result(lanes), lambda context, *_: context.get_value_type(result)(None)
 
 
+@intrinsic(prefer_literal=True)
+def repeated(typing: Any, value: Any, lanes: Any) -> Any:
+    result = Vector(types.float32, lanes.literal_value)
+    return result(types.float32, lanes), lambda _, builder, __, values: _splat(
+        builder, values[0], result.lanes
+    )
+
+
 @intrinsic
 def add_scaled(typing: Any, total: Any, vector: Any, weight: Any) -> Any:
     """total + weight * vector in float32, where `vector` holds floats or unsigned integers.
@@ -182,6 +190,32 @@ def add_scaled(typing: Any, total: Any, vector: Any, weight: Any) -> Any:
         return builder.fadd(values[0], scaled, flags=["contract"])
 
     return total(total, vector, weight if by_lane else types.float32), emit
+
+
+@intrinsic
+def clipped(typing: Any, vector: Any, highest: Any) -> Any:
+    """Float32 values within [0, highest]."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = values[0]
+        for beyond, limit in (("<", floats.type(None)), (">", _splat(builder, values[1], vector.lanes))):
+            floats = builder.select(builder.fcmp_ordered(beyond, floats, limit), limit, floats)
+        return floats
+
+    return vector(vector, types.float32), emit
+
+
+@intrinsic
+def rounded(typing: Any, vector: Any) -> Any:
+    """Float32 levels, rounded as `narrowed` rounds them."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        raised = builder.fadd(values[0], _splat(builder, ir.FloatType()(0.5), vector.lanes))
+        return builder.sitofp(
+            builder.fptosi(raised, ir.VectorType(ir.IntType(32), vector.lanes)), raised.type
+        )
+
+    return vector(vector), emit
 
 
 @intrinsic
@@ -217,6 +251,18 @@ def packed(typing: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.bitcast(_to_bytes(builder, values[0]), context.get_value_type(result))
+
+    return result(vector), emit
+
+
+@intrinsic
+def truncated(typing: Any, vector: Any) -> Any:
+    """As `packed`, but rounded down."""
+    result = Vector(types.int32, vector.lanes // 4)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        levels = builder.fptoui(values[0], ir.VectorType(ir.IntType(8), vector.lanes))
+        return builder.bitcast(levels, context.get_value_type(result))
 
     return result(vector), emit
 
