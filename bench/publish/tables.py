@@ -11,28 +11,27 @@ RESULTS = ROOT / "bench" / "results"
 MARK = "<!-- python -m bench writes all below this line. -->"
 HEADLINE = {
     "augment": "AugMix",
-    "policies": "Policies",
-    "mixers": "Mixers",
+    "policies": "RandAugment and other policies",
+    "mixers": "Mixing images",
     "step": "Training steps",
-    "loading": "Loading",
-    "dali": "The dali pipeline",
-    "ffcv": "Beside FFCV",
-    "scaling": "Several ranks",
+    "loading": "Loading images from files",
+    "dali": "Loading through DALI",
+    "ffcv": "Loading compared with FFCV",
+    "scaling": "Training on several processes",
 }
 WIDE = {
     "transforms": "Every transform",
     "mixers_matrix": "Every mixer",
-    "launches": "Launches and bytes on the CUDA path",
-    "loader": "Every pipeline",
-    "startup": "Start-up",
+    "launches": "GPU kernel launches and the memory that they touch",
+    "loader": "Every way of loading",
+    "startup": "Time to start",
     "memory": "Memory while loading",
-    "methods": "Every method's step",
-    "contributions": "What each measure adds",
-    "attacks": "The evaluation's attacks",
+    "methods": "A training step of every method",
+    "contributions": "Where the speed of a training step comes from",
+    "attacks": "The attacks of an evaluation",
     "commands": "Training from the command line",
 }
 PAGES = {ROOT / "docs" / "benchmarks.md": HEADLINE, ROOT / "docs" / "benchmarks-wide.md": WIDE}
-_WANTED_CARDS = ("V100", "H100")
 Record = dict[str, Any]  # a `Row` or `Figures`, as the JSON holds it
 
 
@@ -62,9 +61,9 @@ def _cells(row: Record) -> dict[str, str]:
     target = {} if row["target"] is None else {"Target": f"{row['target']:.2g}" + ", missed" * _misses(row)}
     return {
         "fastaug, images/s": _speed(row["ours"]),
-        "Fastest peer": fastest_peer(row),
+        "Fastest alternative": fastest_peer(row),
         "Its images/s": _speed(row["peers"][fastest_peer(row)]),
-        "Ratio": f"**{figure(row['ratio'])}**",
+        "Times as fast": f"**{figure(row['ratio'])}**",
         **target,
         **facts,
     }
@@ -89,12 +88,15 @@ def _suite(title: str, suite: Record) -> Iterator[str]:
             tables[row.get("table", "")][row["name"]] = _cells(row)
     yield f"\n### {title}"
     if cells := [row for row in suite["rows"] if row.get("cell") and row["target"] is not None]:
-        yield f"\n{sum(map(_misses, cells))} of {len(cells):,} cells miss their target, and are in bold."
+        yield (
+            "\nEach cell of a grid is fastaug's speed divided by that of the fastest alternative. "
+            f"The {sum(map(_misses, cells))} of {len(cells):,} cells that miss their target are in bold."
+        )
     for name, lines in tables.items():
         yield from [f"\n#### {name}"] * bool(name)
         yield from _table(lines) if lines else ()
     if "error" in suite:
-        yield f"\nThis suite then failed with {suite['error']}."
+        yield f"\nThis suite stopped early with {suite['error']}, so some rows are missing."
 
 
 def _machine(results: Record, titles: dict[str, str]) -> Iterator[str]:
@@ -103,7 +105,7 @@ def _machine(results: Record, titles: dict[str, str]) -> Iterator[str]:
     yield f"\n## {results['hardware']}\n"
     yield f"Measured on {max(suite['date'] for suite in suites.values())} with {', '.join(versions)}."
     if "gpu_tests" in results:
-        yield f"\nGPU tests: {results['gpu_tests']['summary']}."
+        yield f"\nThe result of the GPU tests was: {results['gpu_tests']['summary']}."
     for name, suite in suites.items():
         yield from _suite(titles[name], suite)
 
@@ -117,9 +119,6 @@ def machines(suites: Iterable[str]) -> Sequence[Record]:
 def render(page: Path) -> str:
     measured = machines(PAGES[page])
     lines = [line for results in measured for line in _machine(results, PAGES[page])]
-    for card in _WANTED_CARDS:
-        if not any(card in results["hardware"] for results in measured):
-            lines.append(f"\n## NVIDIA {card}\n\nNot measured.")
     return "\n".join([page.read_text().partition(MARK)[0] + MARK, *lines]) + "\n"
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from bench.harness.costs import peak_mebibytes, share_of_ceiling
 from bench.harness.step_cases import Case
-from bench.harness.timing import Row, Setting, race
+from bench.harness.timing import Row, Setting, race_apart
 from bench.headline.step import with_share
 from bench.peers import training
 from fastaug.training.learner import training_on
@@ -35,12 +36,12 @@ _GPU_TARGET = 2.0
 
 def _row(case: Case) -> Row:
     device = case.setting.device
-    peers = {name: case.peer(style) for name, style in training.styles(device).items()}
-    peers[training.PUBLISHED] = case.peer(training.Style())
+    peers = {name: partial(case.peer, style) for name, style in training.styles(device).items()}
+    peers[training.PUBLISHED] = partial(case.peer, training.Style())
     headline = (device.type, case.method, case.batch_size, case.sides) == ("cuda", "augrmixat", 128, (32, 32))
-    row = race(
+    row = race_apart(
         f"{case.method}, {case.title}",
-        case.ours(),
+        case.ours,
         peers,
         case.setting,
         check=case.check,
@@ -48,13 +49,13 @@ def _row(case: Case) -> Row:
         warm_up=case.warm_up,
         rounds=3,
     )
-    eager, ours = peers["stock, eager"], case.ours(graphs="off", compile="off")
     facts = {
         "Ratio to the published loop": row.ours.images_per_s / row.peers[training.PUBLISHED].images_per_s,
-        "Peak MiB": peak_mebibytes(ours, device),
+        "Peak MiB": peak_mebibytes(case.ours(graphs="off", compile="off"), device),
         "Stock's, eager": peak_mebibytes(case.peer(training.eager(device)), device),
     }
-    return with_share(replace(row, facts=facts), share_of_ceiling(row.ours, eager, device, case.precision))
+    share = share_of_ceiling(row.ours, peers["stock, eager"](), device, case.precision)
+    return with_share(replace(row, facts=facts), share)
 
 
 def rows(setting: Setting) -> Iterator[Row]:
