@@ -13,7 +13,9 @@
 
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
 
-# The batch is per rank: 8 x 64 is the paper's 4 x 128. All nodes must see the run folder and the data.
+# The batch size is for each GPU, so 8 x 64 equals the paper's 4 x 128. Every node needs the data at the same
+# path. Only the first node uses the run folder, but a requeued job may start on other nodes, so keep that
+# folder on storage that all of them can reach.
 srun --kill-on-bad-exit torchrun --nnodes "$SLURM_NNODES" --nproc-per-node 4 \
     --rdzv-backend c10d --rdzv-endpoint "$first_node:29500" --rdzv-id "$SLURM_JOB_ID" \
     -m fastaug train --recipe cifar10 --batch-size 64 --out runs/augrmixat

@@ -8,8 +8,9 @@ from fastaug.reports.document import ABSENT, Cell, Column, Document, Section, Ta
 from fastaug.reports.measures import Cohort
 from fastaug.reports.panels import curves_section, trade_off_section
 from fastaug.reports.runs import Entry
+from fastaug.reports.sections.classes import classes_section
 from fastaug.reports.sections.dualaug import dualaug_section
-from fastaug.reports.sections.paper_tables import clean_section, paper_sections
+from fastaug.reports.sections.robustness import clean_section, robustness_sections
 from fastaug.reports.sections.seeds import seeds_section
 from fastaug.reports.text import counted, data_name, grouped, numbers
 
@@ -28,10 +29,12 @@ def _cautions(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Iterator[s
     concerned = {
         "Training is unfinished": [entry for entry in entries if not entry.finished],
         "Not evaluated": [entry for entry in entries if not entry.evaluation],
-        "Evaluated on training images, which flatters": [
+        "Evaluated on their own training images, so their figures are too high": [
             entry for entry, evaluation in evaluated if evaluation.setting.split == "train"
         ],
-        "Signs of gradient masking": [entry for entry, evaluation in evaluated if evaluation.masking],
+        "May be less robust than their figures say, as the attacks show warning signs": [
+            entry for entry, evaluation in evaluated if evaluation.masking
+        ],
     }
     for caution, runs in concerned.items():
         if runs:
@@ -66,24 +69,30 @@ def _runs(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
     }
     columns = [Column(title, column, numeric=False) for title, column in cells.items()]
     notes = [f"{cohort.caption}." for cohort in cohorts if cohort.name]
-    return Section("runs", "Runs", "", [Table("How each was trained", list(entries), columns, notes)])
+    introduction = "Each run is one trained model. Its number stands for it in plots and in wide tables."
+    return Section(
+        "runs", "Runs", introduction, [Table("How each was trained", list(entries), columns, notes)]
+    )
 
 
 def compose(title: str, entries: Sequence[Entry]) -> Document:
     cohorts = m.cohorts(entries)
     clean_only = all(cohort.clean_only for cohort in cohorts)
-    summary, *details = [clean_section(entries, cohorts)] if clean_only else paper_sections(entries, cohorts)
-    introduction = counted(len(entries), "run") + (
-        "." if clean_only else ", set out as in the AugRmixAT paper."
+    summary, *details = (
+        [clean_section(entries, cohorts)] if clean_only else robustness_sections(entries, cohorts)
     )
+    introduction = f"This report covers {counted(len(entries), 'training run')}."
     if cohorts:
         introduction += (
-            f" Figures are percentages with {CONFIDENCE:.0%} Wilson intervals, which cover the choice of "
-            "test images and not of the seed. Bold is the best in its column, even if by chance"
-        ) + ("." if clean_only else f"; {ABSENT} was not measured.")
+            f" Figures are percentages. The small range with a figure is its {CONFIDENCE:.0%} confidence "
+            "interval, which shows how far it might move on other test images, but not with another training "
+            "seed. Bold marks the best in a column, though a lead within the ranges may be chance. "
+            f"A dash ({ABSENT}) stands for a figure that was not measured."
+        )
     sections = [
         _runs(entries, cohorts),
         summary,
+        classes_section(entries, cohorts),
         seeds_section(cohorts),
         trade_off_section(entries, cohorts),
         *details,

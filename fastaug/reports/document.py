@@ -1,5 +1,6 @@
 """A report apart from its format. All strings are plain text, which each format escapes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -27,24 +28,22 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """A row for each entry. The figures in one table were measured on the same images."""
+    """A row for each run, or for each of some other things. Its figures were measured on the same images."""
 
     caption: str
-    entries: list[Entry]
+    subjects: Sequence[Entry | str]
     columns: list[Column]
     notes: list[str] = field(default_factory=list)
-    by_method: bool = False  # each entry stands for several runs, and only its method is named
+    corner: str = "Run"  # what the subjects are
+
+    def heading(self, subject: Entry | str) -> str:
+        return subject if isinstance(subject, str) else subject.heading
 
     @property
-    def corner(self) -> str:
-        return "Method" if self.by_method else "Run"
-
-    def heading(self, entry: Entry) -> str:
-        return entry.method if self.by_method else entry.heading
-
-    @property
-    def rows(self) -> list[tuple[Entry, list[Cell]]]:
-        return [(entry, [each.cells[row] for each in self.columns]) for row, entry in enumerate(self.entries)]
+    def rows(self) -> list[tuple[Entry | str, list[Cell]]]:
+        return [
+            (each, [column.cells[row] for column in self.columns]) for row, each in enumerate(self.subjects)
+        ]
 
     @property
     def groups(self) -> list[tuple[str, int]]:

@@ -8,6 +8,7 @@ from fastaug.evaluation.results import CORRUPTION_GROUPS, TITLES, Corruptions, E
 from fastaug.reports.runs import Entry
 from fastaug.reports.text import counted, data_name, grouped, without_folders
 
+_ATTACKED = "Under attack"
 _IMAGES = {"test": "held-out image", "train": "training image"}
 
 
@@ -55,7 +56,7 @@ class Cohort:
     def images(self) -> str:
         setting = self.evaluation.setting
         images = counted(setting.samples, _IMAGES.get(setting.split, "image"))
-        return f"{images} of {data_name(setting.data)} (digest {setting.images[:8]})"
+        return f"{images} of {data_name(setting.data)} (fingerprint {setting.images[:8]})"
 
     @property
     def clean_only(self) -> bool:
@@ -69,7 +70,8 @@ class Cohort:
     def caption(self) -> str:
         if self.clean_only and not self.name:
             return self.images
-        return f"{self.name}{': ' * bool(self.name)}{self.images}, ε = {self.evaluation.setting.eps:g}"
+        size = f"attack size ε = {self.evaluation.setting.eps:g}"
+        return f"{self.name}{': ' * bool(self.name)}{self.images}, {size}"
 
 
 def cohorts(entries: Sequence[Entry]) -> list[Cohort]:
@@ -104,7 +106,9 @@ def _worst_case(evaluation: Evaluation) -> Reading | None:
     attacks = ", ".join(titles.get(name, name) for name in evaluation.worst_case_of)
     models = {evaluation.setting.weights, *(each.weights for each in evaluation.transfer)}
     return Reading(
-        score, f"per image, over {attacks}", "transfer" in evaluation.worst_case_of and frozenset(models)
+        score,
+        f"images that survive all of {attacks}",
+        "transfer" in evaluation.worst_case_of and frozenset(models),
     )
 
 
@@ -148,11 +152,14 @@ def transfer_measures(cohort: Cohort, entries: Sequence[Entry]) -> list[tuple[Me
     for entry in entries:
         if entry.evaluation and (weights := entry.evaluation.setting.weights) in attackers:
             del attackers[weights]
-            known.append((Measure("transfer", entry.label, _transferred(weights), "Attacker"), entry))
+            known.append((Measure("transfer", entry.label, _transferred(weights), "Attack made for"), entry))
     absent = [
         (
             Measure(
-                "transfer", f"{name} ({weights[:8]})", _transferred(weights), "Attacker not in this report"
+                "transfer",
+                f"{name} ({weights[:8]})",
+                _transferred(weights),
+                "Made for a model not in this report",
             ),
             None,
         )
@@ -166,22 +173,22 @@ def _short(corruption: str) -> str:
 
 
 CLEAN = _stored("clean")
-PGD20 = _stored("pgd20", group="White-box")
-WORST_CASE = Measure("worst_case", TITLES["worst_case"], _worst_case, "White-box")
+PGD20 = _stored("pgd20", group=_ATTACKED)
+WORST_CASE = Measure("worst_case", TITLES["worst_case"], _worst_case, _ATTACKED)
 WHITE_BOX = (
-    *(_stored(key, group="White-box") for key in ("fgsm", "pgd10", "cw20")),
+    *(_stored(key, group=_ATTACKED) for key in ("fgsm", "pgd10", "cw20")),
     PGD20,
     WORST_CASE,
-    _stored("autoattack", group="White-box"),
+    _stored("autoattack", group=_ATTACKED),
 )
 OCCLUSION = (
-    _stored("occlusion_untargeted", "Untargeted, top-1"),
-    _stored("occlusion_targeted", "Targeted, top-2"),
+    _stored("occlusion_untargeted", "Black block"),
+    _stored("occlusion_targeted", "Block from another class"),
     _stored("occlusion", "Mean"),
 )
-OCC = _stored("occlusion", "Occ")
-CORR = Measure("corruption_accuracy", "Corr", _corrupted(None))
-MCE = Measure("mce", "mCE", _corrupted(None), is_error=True)
+OCC = _stored("occlusion", "Partly hidden")
+CORR = Measure("corruption_accuracy", "Corrupted", _corrupted(None))
+MCE = Measure("mce", "Mean error", _corrupted(None), is_error=True)
 CORRUPTION_BY_GROUP = tuple(
     Measure(f"{group}_error", group.capitalize(), _corrupted(types), "Mean of group", is_error=True)
     for group, types in CORRUPTION_GROUPS.items()

@@ -6,11 +6,16 @@ from fastaug.reports import measures as m
 from fastaug.reports.document import Panel, Section
 from fastaug.reports.measures import Cohort, Measure
 from fastaug.reports.runs import Entry
-from fastaug.reports.sections.paper_tables import left_out
+from fastaug.reports.tables import left_out
 from fastaug.reports.text import counted, data_name, grouped, without_folders
 
 _TRADE_OFFS = ((m.CLEAN, m.WORST_CASE), (m.CORR, m.WORST_CASE), (m.OCC, m.WORST_CASE), (m.CORR, m.OCC))
 _ACCURACY_ON = {True: "Held-out accuracy (%)", False: "Training accuracy (%)", None: "Accuracy (%)"}
+_CONFIDENT, _SIMILARITY = "Confident guesses (%)", "Similarity of the two views"
+_MEANINGS = {
+    _CONFIDENT: " Confident guesses are the unlabelled images that FixMatch was sure enough of to train on.",
+    _SIMILARITY: " SimSiam learns by raising the similarity of its features for two views of one image.",
+}
 
 
 def _axis_label(measure: Measure, entry: Entry) -> str:
@@ -20,7 +25,7 @@ def _axis_label(measure: Measure, entry: Entry) -> str:
         return f"{'Generated corruptions' if latest.generated else without_folders(latest.source)} (%)"
     if measure is m.WORST_CASE:
         return f"Worst case of {counted(len(entry.evaluation.worst_case_of), 'attack')} (%)"
-    return {m.OCC: "Occlusion (%)", m.PGD20: "PGD-20, an upper bound (%)"}.get(
+    return {m.OCC: "Partly hidden (%)", m.PGD20: "PGD-20, an upper bound (%)"}.get(
         measure, f"{measure.title} (%)"
     )
 
@@ -43,7 +48,8 @@ def _trade_offs(cohort: Cohort) -> Iterator[Panel]:
 def trade_off_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
     panels = [panel for each in cohorts for panel in sorted(_trade_offs(each), key=lambda p: -len(p.points))]
     introduction = (
-        "One kind of accuracy against another: up and to the right is better. Bars are the intervals."
+        "Gaining one kind of accuracy often costs another. Each point is a run, marked with its number, and "
+        "up and to the right is better. The bars through a point show its ranges."
     )
     notes = left_out(entries, [entry for panel in panels for entry in panel.points])
     return Section("trade-off", "Trade-offs", introduction, panels=panels, notes=notes)
@@ -65,8 +71,8 @@ def _curves(title: str, entries: Sequence[Entry]) -> Iterator[Panel]:
         curves = {entry: [scale * value for value in entry.curves[name]] for entry in entries}
         yield Panel(title, "Epoch", label, curves=curves)
     for name, epoch, label, scale in (
-        ("confident", "Epoch", "Confident guesses (%)", 100),
-        ("similarity", "Epoch of pre-training", "Similarity of the two views", 1),
+        ("confident", "Epoch", _CONFIDENT, 100),
+        ("similarity", "Epoch of pre-training", _SIMILARITY, 1),
     ):
         if curves := own_figure(entries, name, scale):
             yield Panel(title, epoch, label, curves=curves)
@@ -82,6 +88,13 @@ def curves_section(entries: Sequence[Entry]) -> Section:
         for group in groups
         for panel in _curves(data_name(group[0].settings["data"]) if len(groups) > 1 else "", group)
     ]
-    introduction = "Each method has a loss of its own, so only the shapes of the loss curves can be compared."
+    introduction = (
+        "These plots show each run's clean accuracy, training loss and speed after each epoch. An accuracy "
+        "that is still rising at the end suggests training for longer. Each method has its own loss, so "
+        "compare the shapes of the loss curves and not their heights."
+    )
+    introduction += "".join(
+        _MEANINGS[label] for label in _MEANINGS if any(p.y_label == label for p in panels)
+    )
     notes = left_out(entries, started)
     return Section("curves", "Training curves", introduction, panels=panels, notes=notes)

@@ -13,6 +13,16 @@ def measured(entries: Sequence[Entry], measures: Sequence[Measure]) -> list[Entr
     return [entry for entry in entries if any(measure.of(entry) for measure in measures)]
 
 
+def left_out(entries: Sequence[Entry], shown: Sequence[Entry | str]) -> list[str]:
+    """A note on the runs that a section lacks."""
+    absent = [entry.label for entry in entries if entry not in shown]
+    return [f"Not measured for {', '.join(absent)}."] if absent else []
+
+
+def interval(low: float, high: float) -> str:
+    return f"{low:.1f}\N{EN DASH}{high:.1f}"
+
+
 def method_column(entries: Sequence[Entry]) -> Column:
     return Column("Method", [Cell(entry.method) for entry in entries], numeric=False)
 
@@ -55,14 +65,14 @@ class _Builder:
     ) -> Cell:
         value, low, high = measure.percentages(reading)
         self.widest = max(self.widest, value - low, high - value)
-        interval = f"{low:.1f}\N{EN DASH}{high:.1f}" if self._intervals else ""
-        return Cell(f"{value:.1f}", interval, marks[reading.basis], reading.score.accuracy == best)
+        ends = interval(low, high) if self._intervals else ""
+        return Cell(f"{value:.1f}", ends, marks[reading.basis], reading.score.accuracy == best)
 
 
 def _masking(entry: Entry) -> Cell:
     if entry.evaluation and entry.evaluation.masking:
         return Cell(counted(len(entry.evaluation.masking), "sign"), warning=True)
-    return Cell("no sign" if WORST_CASE.of(entry) else ABSENT)
+    return Cell("none" if WORST_CASE.of(entry) else ABSENT)
 
 
 def table_of(
@@ -82,12 +92,12 @@ def table_of(
     attacked = WORST_CASE in measures and measured(entries, [PGD20, WORST_CASE])
     for measure in measures:
         if measure is WORST_CASE and attacked:
-            flags = Column("Masking", [_masking(entry) for entry in entries], measure.group)
+            flags = Column("Warning signs", [_masking(entry) for entry in entries], measure.group)
             columns += [builder.column(measure), flags]
         elif measured(entries, [measure]):
             columns.append(builder.column(measure))
     if not intervals:
         builder.notes.append(
-            f"Intervals reach up to {builder.widest:.1f} points either way; the CSV has each."
+            f"The ranges reach up to {builder.widest:.1f} points either way. The CSV file has each of them."
         )
     return Table(caption, list(entries), columns, builder.notes)

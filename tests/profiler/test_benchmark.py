@@ -185,7 +185,7 @@ def test_a_dataloader_brings_its_data_and_batch_size(capsys):
     result = fa.benchmark(model=MODEL, loader=DataLoader(TensorDataset(*DATA), 5), **options)
     assert (result.subject.samples, result.subject.batch_size, result.notes) == (24, 5, [])
     assert ("own", None) in timed(result, "loader") and ("own", "numba") in timed(result, "whole")
-    assert "Beside your loader: alone," in capsys.readouterr().out
+    assert "Compared with your loader: loading alone," in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_the_method_column_names_the_options_in_use_and_they_raise_no_caution(tm
     assert [row["Method"] for row in report.tables["Runs"][0].values()] == [*cases, "standard"]
     assert not report.document.cautions
     assert list(report.tables) == ["Report", "Runs", "Summary", "Training curves"]
-    assert not any(word in text for text in report.text.values() for word in ("AugRmixAT", "ε", "Corr"))
+    assert not any(word in text for text in report.text.values() for word in ("AugRmixAT", "ε", "Corrupted"))
 
 
 def test_fewer_labels_are_a_caution_that_names_the_runs_trained_alike(tmp_path, read):
@@ -63,7 +63,7 @@ def test_augrmixat_with_dualaug_is_no_part_of_a_sweep_without_it(tmp_path, read)
         make_run(tmp_path / "b", evaluation("b"), method="augrmixat", selection="detector", lambda2=8.0),
     )
     assert report.tables["Runs"][0]["#2 b"]["Method"] == "augrmixat λ₁=1 λ₂=8, with DualAug"
-    assert not any("Sweep" in title for title in report.tables)
+    assert not any("loss weights" in title for title in report.tables)
 
 
 def test_only_finished_runs_that_differ_in_nothing_but_their_seed_are_averaged(tmp_path, read):
@@ -79,7 +79,7 @@ def test_only_finished_runs_that_differ_in_nothing_but_their_seed_are_averaged(t
         *(run(f"c{seed}", seed, 0.1, scorer=f"/{seed}/scorer") for seed in (0, 1)),
         make_run(tmp_path / "other", clean(0.1, setting={"images": "other"}), method="dualaug", seed=5),
     )
-    (table,) = report.tables["Over seeds"]
+    (table,) = report.tables["Variation between seeds"]
     spread = f"{np.std([90, 81, 45], ddof=1):.2f}"
     assert {method: list(row.values()) for method, row in table.items()} == {
         "dualaug": ["#1 to #3", "3", "72.00", spread, f"45.00{DASH}90.00"],
@@ -106,8 +106,8 @@ def test_a_probe_is_named_described_and_compared_by_its_pretraining(tmp_path, re
         "#5 random": "linear on a random backbone",
     }
     assert "Training differs in pre-training lr, so" in report.text["Report"]
-    assert [row["Runs"] for row in report.tables["Over seeds"][0].values()] == ["#1, #2"]
-    assert [row["Kept (%)"] for row in report.tables["DualAug"][0].values()] == ["62.5"] * 3
+    assert [row["Runs"] for row in report.tables["Variation between seeds"][0].values()] == ["#1, #2"]
+    assert [row["Kept (%)"] for row in report.tables["Heavy augmentation"][0].values()] == ["62.5"] * 3
 
 
 def test_the_section_shows_the_share_kept_and_each_detectors_scores(tmp_path, read):
@@ -119,7 +119,7 @@ def test_the_section_shows_the_share_kept_and_each_detectors_scores(tmp_path, re
         make_run(tmp_path / "semi", method="fixmatch", logged={"confident": [0.125, 0.25, 0.5]}),
     ]
     report = read(*runs)
-    assert {name: list(row.values())[1:] for name, row in report.tables["DualAug"][0].items()} == {
+    assert {name: list(row.values())[1:] for name, row in report.tables["Heavy augmentation"][0].items()} == {
         "#1 dual": ["62.5", "0.100700", "0.100500", "0.100450", "2"],
         "#2 all": ["100.0", *[DASH] * 4],
     }

@@ -25,31 +25,33 @@ def test_one_run_fills_every_table(tmp_path, read):
         {
             "#1 a": {
                 "Clean": cell(900, 1000),
-                "White-box: FGSM": cell(600, 1000),
-                "White-box: PGD-10": cell(550, 1000),
-                "White-box: CW-20": cell(480, 1000),
-                "White-box: PGD-20": cell(500, 1000),
-                "White-box: Worst case": cell(400, 1000),
-                "White-box: Masking": "no sign",
-                "Corr": cell(162, 200),
-                "Occ": cell(750, 1000),
+                "Under attack: FGSM": cell(600, 1000),
+                "Under attack: PGD-10": cell(550, 1000),
+                "Under attack: CW-20": cell(480, 1000),
+                "Under attack: PGD-20": cell(500, 1000),
+                "Under attack: Worst case": cell(400, 1000),
+                "Under attack: Warning signs": "none",
+                "Corrupted": cell(162, 200),
+                "Partly hidden": cell(750, 1000),
             }
         }
     ]
     assert "1,000 held-out images of cifar10-jpeg" in report.text["Summary"]
-    assert list(report.tables["Occlusion"][0]["#1 a"].values()) == [cell(n, 1000) for n in (700, 800, 750)]
-    by_group, by_type = (table["#1 a"] for table in report.tables["Corruptions"])
+    assert list(report.tables["Partly hidden images"][0]["#1 a"].values()) == [
+        cell(n, 1000) for n in (700, 800, 750)
+    ]
+    by_group, by_type = (table["#1 a"] for table in report.tables["Noise, blur and other corruptions"])
     assert list(by_group.values()) == [cell(errors, 200) for errors in (38, 23, 32, 41, 51)]
     assert list(by_type.values()) == ["19.0", *(f"{percent}.0" for percent in range(10, 29))]
     assert (by_type["Noise: Gaussian"], by_type["Blur: Gaussian"]) == ("10.0", "18.0")
     assert not report.document.cautions
-    assert not any("Sweep" in title for title in report.tables)
+    assert not any("loss weights" in title for title in report.tables)
 
 
 def test_bold_is_the_highest_accuracy_and_the_lowest_error(tmp_path, read):
     report = read(make_run(tmp_path / "a", evaluation("a", 0.5)), make_run(tmp_path / "b", evaluation("b")))
     tables = [table for section in report.document.sections[1:] for table in section.tables]
-    columns = [column for table in tables for column in table.columns if column.title != "Masking"]
+    columns = [column for table in tables for column in table.columns if column.title != "Warning signs"]
     assert {tuple(each.best for each in column.cells) for column in columns} == {(False, True)}
 
 
@@ -69,19 +71,19 @@ def test_missing_work_is_named(tmp_path, read):
     ]
     assert list(summary) == ["#1 whole", "#2 partly (unfinished)"]
     shown = [title for title, text in summary["#2 partly (unfinished)"].items() if text != DASH]
-    assert shown == ["Clean", "White-box: PGD-20"]
+    assert shown == ["Clean", "Under attack: PGD-20"]
     assert "unfinished: #2 partly, #4 unstarted." in report.text["Report"]
     assert "Not evaluated: #3 unevaluated, #4 unstarted." in report.text["Report"]
-    assert "Not measured for #2 partly, #3 unevaluated, #4 unstarted." in report.text["Occlusion"]
-    assert "Black-box transfer" not in report.text
+    assert "Not measured for #2 partly, #3 unevaluated, #4 unstarted." in report.text["Partly hidden images"]
+    assert "Attacks made for another model" not in report.text
     (weak,) = [panel for panel in report.panels("trade-off") if "PGD-20" in panel.y_label]
     assert plotted([weak]) == [["partly"]]
     assert plotted(report.panels("curves"))[0] == ["whole", "partly", "unevaluated"]
 
 
 def test_pgd20_never_stands_without_the_worst_case(tmp_path, read):
-    (table,) = read(make_run(tmp_path / "a", evaluation(only=["pgd20"]))).tables["White-box attacks"]
-    assert table["#1 a"]["White-box: Worst case"] == table["#1 a"]["White-box: Masking"] == DASH
+    (table,) = read(make_run(tmp_path / "a", evaluation(only=["pgd20"]))).tables["Attacks on each model"]
+    assert table["#1 a"]["Under attack: Worst case"] == table["#1 a"]["Under attack: Warning signs"] == DASH
 
 
 @pytest.mark.parametrize("change", [{"eps": 0.1}, {"images": "other pixels"}, {"split": "train"}])
@@ -91,11 +93,11 @@ def test_other_settings_share_no_table_or_panel(tmp_path, read, change):
         make_run(tmp_path / "b", evaluation("b", setting=change)),
         make_run(tmp_path / "c", evaluation("c", setting={"data": "/moved/elsewhere"})),
     )
-    for section in ("Summary", "White-box attacks", "Occlusion"):
+    for section in ("Summary", "Attacks on each model", "Partly hidden images"):
         assert [list(table) for table in report.tables[section]] == [["#1 a", "#3 c"], ["#2 b"]]
     assert plotted(report.panels("trade-off")) == [["a", "c"]] * 4 + [["b"]] * 4
     assert "cannot be compared" in report.text["Report"]
-    assert ("training images, which flatters: #2 b" in report.text["Report"]) == ("split" in change)
+    assert ("figures are too high: #2 b" in report.text["Report"]) == ("split" in change)
 
 
 @pytest.mark.parametrize(
@@ -111,12 +113,14 @@ def test_other_corruptions_are_kept_apart(tmp_path, read, other):
         make_run(tmp_path / "a", evaluation("a")),
         make_run(tmp_path / "b", evaluation("b", corruptions=[other])),
     )
-    assert [list(table) for table in report.tables["Corruptions"]] == [["#1 a"]] * 2 + [["#2 b"]] * 2
+    assert [list(table) for table in report.tables["Noise, blur and other corruptions"]] == [["#1 a"]] * 2 + [
+        ["#2 b"]
+    ] * 2
     (summary,) = report.document.sections[1].tables
-    (corr,) = [column for column in summary.columns if column.title == "Corr"]
+    (corr,) = [column for column in summary.columns if column.title == "Corrupted"]
     assert [(each.mark, each.best) for each in corr.cells] == [("a", False), ("b", False)]
-    assert "(a) Corr: corruptions generated by" in report.text["Summary"]
-    assert ("(b) Corr: CIFAR-10-C" in report.text["Summary"]) == (not other.generated)
+    assert "(a) Corrupted: corruptions generated by" in report.text["Summary"]
+    assert ("(b) Corrupted: CIFAR-10-C" in report.text["Summary"]) == (not other.generated)
     assert plotted(report.panels("trade-off")).count(["a", "b"]) == 2  # those without corruptions
 
 
@@ -124,13 +128,13 @@ def test_worst_cases_of_other_attacks_and_smaller_samples_are_marked(tmp_path, r
     stronger = evaluation("b", worst_case_of=[*ATTACKS, "autoattack"])
     stronger.scores["autoattack"] = Score.of(0.3, 100)
     report = read(make_run(tmp_path / "a", evaluation("a")), make_run(tmp_path / "b", stronger))
-    (table,) = report.tables["White-box attacks"]
-    assert [row["White-box: Worst case"][:7] for row in table.values()] == ["40.0(a)", "40.0(b)"]
+    (table,) = report.tables["Attacks on each model"]
+    assert [row["Under attack: Worst case"][:7] for row in table.values()] == ["40.0(a)", "40.0(b)"]
     assert (
         "with restarts, AutoAttack. Comparable only with figures marked (b)"
-        in report.text["White-box attacks"]
+        in report.text["Attacks on each model"]
     )
-    assert "AutoAttack: on 100 images" in report.text["White-box attacks"]
+    assert "AutoAttack: on 100 images" in report.text["Attacks on each model"]
 
 
 def test_worst_cases_that_took_examples_from_other_models_are_marked(tmp_path, read):
@@ -139,14 +143,14 @@ def test_worst_cases_that_took_examples_from_other_models_are_marked(tmp_path, r
         return make_run(tmp_path / weights, evaluated)
 
     (table,) = read(attacked("a", "b"), attacked("b", "a"), attacked("c", "d")).tables["Summary"]
-    assert [row["White-box: Worst case"][4:7] for row in table.values()] == ["(a)", "(a)", "(b)"]
+    assert [row["Under attack: Worst case"][4:7] for row in table.values()] == ["(a)", "(a)", "(b)"]
 
 
 def test_signs_of_masking_are_flagged(tmp_path, read):
     report = read(make_run(tmp_path / "a", evaluation(masking={"gap": "FGSM beats PGD-20"})))
-    assert report.tables["Summary"][0]["#1 a"]["White-box: Masking"] == "1 sign"
-    assert "#1 a: FGSM beats PGD-20." in report.text["White-box attacks"]
-    assert "gradient masking: #1 a" in report.text["Report"]
+    assert report.tables["Summary"][0]["#1 a"]["Under attack: Warning signs"] == "1 sign"
+    assert "#1 a: FGSM beats PGD-20." in report.text["Attacks on each model"]
+    assert "warning signs: #1 a" in report.text["Report"]
 
 
 def test_attackers_are_matched_by_weights_and_not_by_name(tmp_path, read):
@@ -155,14 +159,18 @@ def test_attackers_are_matched_by_weights_and_not_by_name(tmp_path, read):
         make_run(tmp_path / "b", evaluation("b", transfer={"a": 0.3}), method="pgdat"),
         make_run(tmp_path / "c", evaluation("retrained"), method="mixup"),
     )
-    titles = ["Attacker: #1 renamed", "Attacker: #2 b", "Attacker not in this report: c (c)"]
-    assert report.tables["Black-box transfer"] == [
+    titles = [
+        "Attack made for: #1 renamed",
+        "Attack made for: #2 b",
+        "Made for a model not in this report: c (c)",
+    ]
+    assert report.tables["Attacks made for another model"] == [
         {
             "#1 renamed": dict(zip(titles, [DASH, cell(100, 1000), cell(200, 1000)], strict=True)),
             "#2 b": dict(zip(titles, [cell(300, 1000), DASH, DASH], strict=True)),
         }
     ]
-    assert report.tables["Summary"][0]["#2 b"]["Black-box from: #1 renamed"] == cell(300, 1000)
+    assert report.tables["Summary"][0]["#2 b"]["Attack made for: #1 renamed"] == cell(300, 1000)
 
 
 def test_a_matrix_of_twenty_runs_is_headed_by_numbers(tmp_path, read):
@@ -170,9 +178,9 @@ def test_a_matrix_of_twenty_runs_is_headed_by_numbers(tmp_path, read):
         return evaluation(f"w{row}", transfer={f"w{n}": (20 * row + n) / 1000 for n in range(20) if n != row})
 
     report = read(*(make_run(tmp_path / f"run{row}", attacked(row)) for row in range(20)))
-    (matrix,) = report.tables["Black-box transfer"]
-    assert matrix["#13 run12"]["Attacker: #6"] == "24.5"
-    assert all(matrix[f"#{n + 1} run{n}"][f"Attacker: #{n + 1}"] == DASH for n in range(20))
+    (matrix,) = report.tables["Attacks made for another model"]
+    assert matrix["#13 run12"]["Attack made for: #6"] == "24.5"
+    assert all(matrix[f"#{n + 1} run{n}"][f"Attack made for: #{n + 1}"] == DASH for n in range(20))
 
 
 def test_the_sweep_holds_only_runs_that_differ_in_lambda(tmp_path, read):
@@ -186,7 +194,7 @@ def test_the_sweep_holds_only_runs_that_differ_in_lambda(tmp_path, read):
         swept("larger", lambda2=8.0, model="wrn-34-10", lr=0.05),
         swept("unused", lambda2=4.0, method="mixup"),
     )
-    (table,) = report.tables["Sweep of λ₁ and λ₂"]
+    (table,) = report.tables["Effect of the loss weights"]
     assert [(name, row["λ₁"], row["λ₂"]) for name, row in table.items()] == [
         ("#3 c", "1", "1"),
         ("#2 b", "2", "1"),
@@ -214,3 +222,40 @@ def test_plots_carry_the_stored_values(tmp_path, read):
     assert list(first.curves.values()) == [pytest.approx([50, 200 / 3, 75])]
     assert (first.title, first.y_label) == ("cifar10-jpeg", "Held-out accuracy (%)")
     assert (second.title, second.y_label) == ("synthetic data", "Training accuracy (%)")
+
+
+def by_class(*counts, tests=("clean", "worst_case")):
+    """Each class has a number of images, and then the number that passed each test."""
+    return {
+        f"c{label}": {test: Score.of(right / size, size) for test, right in zip(tests, passed, strict=True)}
+        for label, (size, *passed) in enumerate(counts)
+    }
+
+
+def test_a_model_that_guesses_the_majority_shows_in_its_classes(tmp_path, read):
+    report = read(
+        make_run(tmp_path / "a", evaluation("a", by_class=by_class((100, 0, 0), (900, 900, 900)))),
+        make_run(tmp_path / "b", evaluation("b", by_class=by_class((100, 80, 40), (900, 810, 450)))),
+        make_run(tmp_path / "earlier", evaluation("c")),
+    )
+    (table,), text = report.tables["Accuracy for each class"], report.text["Accuracy for each class"]
+    assert table["c0"] == {
+        "Images": "100",
+        "Clean: #1 a": cell(0, 100),
+        "Clean: #2 b": cell(80, 100),
+        "Worst case: #1 a": cell(0, 100),
+        "Worst case: #2 b": cell(40, 100),
+    }
+    assert list(table["Mean over all classes"].values()) == ["1,000", "50.0", "85.0", "50.0", "45.0"]
+    assert "always answered 'c1' would score 90.0%" in text and "Not measured for #3 earlier." in text
+
+
+def test_of_many_classes_the_weakest_are_shown_and_other_attacks_stand_apart(tmp_path, read):
+    counts = [(40, 40, 39 - label) for label in range(25)]
+    report = read(
+        make_run(tmp_path / "a", evaluation("a", by_class=by_class(*counts))),
+        make_run(tmp_path / "b", evaluation("b", by_class=by_class(*counts), worst_case_of=["strong"])),
+    )
+    first, _ = report.tables["Accuracy for each class"]
+    assert list(first) == [*(f"c{label}" for label in range(24, 4, -1)), "Mean over all classes"]
+    assert first["Mean over all classes"]["Worst case: #1 a"] == f"{100 * 27 / 40:.1f}"

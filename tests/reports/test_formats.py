@@ -8,6 +8,7 @@ import subprocess
 import matplotlib
 import pytest
 
+from fastaug.evaluation.results import Score
 from fastaug.reports import write_report
 from tests.reports import parsers
 from tests.reports.folders import evaluation, make_run
@@ -25,6 +26,7 @@ NAMES = [
 UNPRINTABLE = {"a\nb\x1b\u202ec": "a\\nb\\x1b\\u202ec", os.fsdecode(b"caf\xe9"): "caf\\udce9"}
 SHOWN = [*NAMES, *UNPRINTABLE.values()]
 LABELS = [f"#{number} {name}" for number, name in enumerate(SHOWN, 1)]
+CLASSES = {name: {"clean": Score.of(0.5, 10)} for name in (NAMES[0], NAMES[1], NAMES[3])}
 TITLE = "<i>T</i> & *t* 100% #"
 
 
@@ -34,7 +36,7 @@ def out(tmp_path_factory):
     runs = [
         make_run(
             root / name,
-            evaluation(f"w{n}", 1 - n / 20, transfer={"w0": 0.7, "gone": 0.6} if n else {}),
+            evaluation(f"w{n}", 1 - n / 20, transfer={"w0": 0.7, "gone": 0.6} if n else {}, by_class=CLASSES),
             data=f"/private/{NAMES[2]}" if n else "C:\\private\\cats",
             model=NAMES[0],
         )
@@ -106,14 +108,14 @@ def test_all_formats_hold_the_same_figures(out):
         return [[[parsers.words(cell) for cell in row[1:]] for row in table] for table in tables]
 
     on_page = cells(parsers.html(text(out, "report.html")))
-    assert len(on_page) == 7
+    assert len(on_page) == 8
     assert cells(parsers.markdown(text(out, "report.md"))) == on_page
     assert [[row[1:] for row in table] for table in parsers.latex_tables(text(out, "report.tex"))] == on_page
 
 
 def test_the_csv_has_every_figure_with_its_sample_and_interval(out):
     records = [record for record in parsers.records(text(out, "report.csv")) if record["number"] == "2"]
-    assert len(records) == 9 + 2 + 4 + 19 + 2  # scores, Corr and mCE, groups, types, attackers
+    assert len(records) == 9 + 2 + 4 + 19 + 2 + 3  # scores, two means, groups, types, attackers, classes
     assert all(float(each["low"]) < float(each["percent"]) < float(each["high"]) for each in records)
     found = {each["measure"]: (float(each["percent"]), each["samples"]) for each in records}
     assert (found["pgd20"], found["mce"], found["fog_error"]) == (
@@ -121,9 +123,10 @@ def test_the_csv_has_every_figure_with_its_sample_and_interval(out):
         (23.05, "200"),
         (24.95, "200"),
     )
-    assert [(each["detail"], each["percent"]) for each in records[-2:]] == [
+    assert [(each["detail"], each["percent"]) for each in records[-5:]] == [
         (f"from {LABELS[0]}", "70.0"),
         ("from gone (gone)", "60.0"),
+        *((name, "50.0") for name in (*NAMES[:2], "'=1+1")),
     ]
 
 

@@ -12,9 +12,13 @@ SECTIONS: dict[str, tuple[Stage, ...]] = {
     "Loader alone": ("loader",),
     "Augmentation alone": ("augmentation", "transform"),
     "Step alone": ("step",),
-    "The whole": ("whole",),
+    "All together": ("whole",),
 }
 _WIDTH = 100
+_KEY = (
+    "Loader rows name a pipeline, which reads and decodes the images. Augmentation rows name a back end, "
+    "which computes the transforms. A step is one update of the model."
+)
 _REMEDIES = {
     "loader": "More cores, a faster disk or smaller files (fastaug pack --max-side) would help.",
     "augmentation": "A faster back end or a lighter policy would help.",
@@ -31,7 +35,7 @@ def label(row: Row) -> str:
     if row.stage == "step":
         return f"with {row.backend}"
     if row.stage == "transform":
-        return f"{row.backend} without the views"
+        return f"{row.backend}, crop and flip only"
     return " + ".join("your loader" if name == OWN else name for name in (row.pipeline, row.backend) if name)
 
 
@@ -57,7 +61,7 @@ def _heading(result: Result) -> Iterator[str]:
 
 
 def _line(name: str, rate: str, spread: str, start_up: str) -> str:
-    return f"{name:<26}{rate:>11}{spread:>26}{start_up:>11}"
+    return f"{name:<30}{rate:>11}{spread:>26}{start_up:>11}"
 
 
 def _row(row: Row, result: Result) -> str:
@@ -71,17 +75,17 @@ def _row(row: Row, result: Result) -> str:
 def _bottleneck(result: Result) -> str:
     found, images = result.bottleneck, result.subject.batch_size * result.subject.ranks
     stages = " and the ".join([found.stage, *found.level_with])
-    level = ", which are within the noise of each other" * bool(found.level_with)
+    level = ", which are too close to tell apart" * bool(found.level_with)
     times = {name: seconds * images * 1000 for name, seconds in found.seconds_per_image.items()}
     parts = ", ".join(f"{name} {figure(ms) if ms >= 0.01 else 'under 0.01'} ms" for name, ms in times.items())
-    return f"Bottleneck: the {stages}{level}. For a batch: {parts}. {_REMEDIES[found.stage]}"
+    return f"Bottleneck: the {stages}{level}. Time for one batch: {parts}. {_REMEDIES[found.stage]}"
 
 
 def _recommendation(result: Result) -> Iterator[str]:
     advice, usual = result.recommendation, f"{result.subject.pipeline} + {result.subject.backend}"
-    why = "is what training uses already, and nothing that was timed beats it by more than the noise"
+    why = "is what training uses already, and nothing else that was timed is clearly faster"
     if advice.gain is not None:
-        why = f"is {advice.gain:.2f}x as fast as {usual}, which training would use"
+        why = f"is {advice.gain:.2f}x as fast as {usual}, which training uses by default"
     yield _wrapped(f"Recommended (*): {advice.pipeline} + {advice.backend} {why}.")
     yield f"  fastaug train ... {' '.join(advice.flags)}"
     transform = f'fa.Compose(..., backend="{advice.backend}")'
@@ -93,13 +97,13 @@ def _beside(ours: Speed, theirs: Speed) -> str:
         return f"fastaug is {figure(ours.images_per_s / theirs.images_per_s)}x as fast"
     if is_faster(theirs, ours):
         return f"yours is {figure(theirs.images_per_s / ours.images_per_s)}x as fast"
-    return "the two are within the noise"
+    return "the two are too close to tell apart"
 
 
 def _comparison(result: Result) -> Iterator[str]:
     advice, parts = result.recommendation, []
     stages: tuple[tuple[Stage, str, str | None], ...] = (
-        ("loader", "alone", None),
+        ("loader", "loading alone", None),
         ("whole", "in training", advice.backend),
     )
     for stage, where, backend in stages:
@@ -108,15 +112,15 @@ def _comparison(result: Result) -> Iterator[str]:
             parts.append(f"{where}, {_beside(ours, theirs)}")
     if parts:
         limits = is_faster(speed_of(result.rows, "step"), speed_of(result.rows, "loader", OWN))
-        outcome = " Your loader is slower than the step, so with it the bottleneck is the loader." * limits
-        yield f"Beside your loader: {'; '.join(parts)}.{outcome}"
+        outcome = " Your loader is slower than the training step, so the model waits for it." * limits
+        yield f"Compared with your loader: {'; '.join(parts)}.{outcome}"
 
 
 def render(result: Result) -> str:
     lines = [*_heading(result), "", _line("", "images/s", "slowest to fastest round", "start-up")]
     for title, stages in SECTIONS.items():
         lines += [title, *(_row(row, result) for row in result.rows if row.stage in stages)]
-    lines += ["", _wrapped(_bottleneck(result)), "", *_recommendation(result)]
+    lines += ["", _wrapped(_KEY), "", _wrapped(_bottleneck(result)), "", *_recommendation(result)]
     for paragraphs in (list(_comparison(result)), result.notes):
         lines += [""] * bool(paragraphs) + [_wrapped(each) for each in paragraphs]
     return "\n".join(lines) + "\n"

@@ -32,24 +32,35 @@ def _inert(value: Any) -> Any:
     return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
 
 
-def _figures(entry: Entry, attackers: Sequence[m.Measure]) -> Iterator[dict[str, Any]]:
+def _readings(entry: Entry, attackers: Sequence[m.Measure]) -> Iterator[tuple[str, m.Measure, m.Reading]]:
+    """Each with its name in the measure column, and with the detail column as its note."""
     for measure in (*_MEASURES, *attackers):
-        if entry.evaluation and (reading := measure.of(entry)):
-            setting = entry.evaluation.setting
-            percent, low, high = (round(each, 4) for each in measure.percentages(reading))
-            yield {
-                "measure": measure.key,
-                "percent": percent,
-                "low": low,
-                "high": high,
-                "samples": reading.score.samples,
-                "detail": f"from {measure.title}" if measure in attackers else reading.note,
-                "data": data_name(setting.data),
-                "split": setting.split,
-                "images_digest": setting.images,
-                "eps": setting.eps,
-                "masking": " ".join(entry.evaluation.masking),
-            }
+        if reading := measure.of(entry):
+            note = f"from {measure.title}" if measure in attackers else reading.note
+            yield measure.key, measure, m.Reading(reading.score, note)
+    for name, scores in entry.evaluation.by_class.items() if entry.evaluation else ():
+        for test, score in scores.items():
+            yield f"class_{test}", m.CLEAN, m.Reading(score, name)
+
+
+def _figures(entry: Entry, attackers: Sequence[m.Measure]) -> Iterator[dict[str, Any]]:
+    for key, measure, reading in _readings(entry, attackers):
+        assert entry.evaluation
+        setting = entry.evaluation.setting
+        percent, low, high = (round(each, 4) for each in measure.percentages(reading))
+        yield {
+            "measure": key,
+            "percent": percent,
+            "low": low,
+            "high": high,
+            "samples": reading.score.samples,
+            "detail": reading.note,
+            "data": data_name(setting.data),
+            "split": setting.split,
+            "images_digest": setting.images,
+            "eps": setting.eps,
+            "masking": " ".join(entry.evaluation.masking),
+        }
 
 
 def render(entries: Sequence[Entry]) -> str:

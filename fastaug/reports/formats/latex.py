@@ -78,8 +78,8 @@ def _table(table: Table) -> Iterator[str]:
         yield from _groups(table)
     yield _row([table.corner, *(_escaped(column.title) for column in table.columns)])
     yield r"\midrule"
-    for entry, cells in table.rows:
-        yield _row([_escaped(table.heading(entry)), *map(_cell, cells)])
+    for subject, cells in table.rows:
+        yield _row([_escaped(table.heading(subject)), *map(_cell, cells)])
     yield r"\bottomrule"
     yield r"\end{tabular}}\par"
     yield from (rf"{{\footnotesize {_escaped(note)}\par}}" for note in table.notes)

@@ -36,7 +36,7 @@ def _table(table: Table) -> str:
     lines = [
         _row([table.corner, *titles]),
         _row([":--", *("--:" if column.numeric else ":--" for column in table.columns)]),
-        *(_row([_escaped(table.heading(entry)), *map(_cell, cells)]) for entry, cells in table.rows),
+        *(_row([_escaped(table.heading(subject)), *map(_cell, cells)]) for subject, cells in table.rows),
     ]
     return "\n".join(lines)
 

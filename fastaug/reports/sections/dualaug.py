@@ -9,13 +9,15 @@ from fastaug.reports.runs import Entry, Scores
 from fastaug.reports.tables import method_column
 
 _INTRODUCTION = (
-    "A heavy view is trained on if it is kept, and otherwise its basic view is. None is made during the "
-    "warm-up, which lowers the share in the first epochs."
+    "DualAug makes a mildly augmented (basic) view and a heavily augmented view of each image. The model "
+    "trains on the heavy view if that is kept, and otherwise on the basic one. No heavy views are made "
+    "during the warm-up, so the share that is kept starts low."
 )
 _ON_SCORES = (
-    " The detector keeps a heavy view whose score, the largest softmax probability, reaches the threshold of "
-    "its batch. The dashed line is the mean threshold, and the band its range. At a high temperature all "
-    "scores lie just above one over the number of classes."
+    " A view's score is the model's confidence in its best guess, and a heavy view is kept if its score "
+    "reaches a threshold that is set for each batch. In the plots of the scores, the dashed line is the mean "
+    "threshold and the band is its range. A high softmax temperature puts all scores just above one over "
+    "the number of classes, so only their order matters."
 )
 
 
@@ -41,11 +43,13 @@ def dualaug_section(entries: Sequence[Entry]) -> Section:
     last = [Cell(f"{kept[entry][-1]:.1f}" if entry in kept else ABSENT) for entry in runs]
     columns = [method_column(runs), Column("Kept (%)", last)]
     columns += _score_columns([scores.get(entry) for entry in runs]) if scores else []
-    notes = [f"{entry.label}: these are of its pre-training." for entry in runs if entry.pretraining]
+    notes = [
+        f"{entry.label}: these figures come from its pre-training." for entry in runs if entry.pretraining
+    ]
     panels = [Panel("", "Epoch", "Heavy views kept (%)", curves=kept)] if kept else []
     panels += [
         Panel(f"{entry.label}, epoch {each.epoch}", "Score", "Views (%)", scores=each)
         for entry, each in scores.items()
     ]
     tables = [Table("Heavy views in the latest epoch", runs, columns, notes)] if runs else []
-    return Section("dualaug", "DualAug", _INTRODUCTION + _ON_SCORES * bool(scores), tables, panels)
+    return Section("dualaug", "Heavy augmentation", _INTRODUCTION + _ON_SCORES * bool(scores), tables, panels)

@@ -30,13 +30,14 @@ def _table(cohort: Cohort, repeats: Sequence[dict[Entry, float]]) -> Table:
         "Range": [Cell(f"{min(each):.2f}\N{EN DASH}{max(each):.2f}") for each in accuracies],
     }
     columns = [Column(title, column) for title, column in cells.items()]
-    return Table(cohort.caption, [next(iter(each)) for each in repeats], columns, by_method=True)
+    return Table(cohort.caption, [next(iter(each)).method for each in repeats], columns, corner="Method")
 
 
 def seeds_section(cohorts: Sequence[Cohort]) -> Section:
     tables = [_table(cohort, repeats) for cohort in cohorts if (repeats := list(_repeats(cohort)))]
     introduction = (
-        "Clean accuracy of finished runs that differ only in their seed. The standard deviation is the "
-        "sample's; a gap between means that is not well above it may be chance."
+        "The same training gives a different model with each random seed. This is the clean accuracy "
+        "of finished runs that differ only in their seed. A gap between two means may be chance unless it is "
+        "well above their sample standard deviations."
     )
-    return Section("seeds", "Over seeds", introduction, tables)
+    return Section("seeds", "Variation between seeds", introduction, tables)

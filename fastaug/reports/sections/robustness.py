@@ -1,4 +1,4 @@
-"""The tables of the AugRmixAT paper, one for each group of runs that can be compared."""
+"""The tables of robustness, as in the AugRmixAT paper. Each holds runs that can be compared."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from fastaug.reports import measures as m
 from fastaug.reports.document import Cell, Column, Section, Table
 from fastaug.reports.measures import Cohort, Measure
 from fastaug.reports.runs import Entry
-from fastaug.reports.tables import measured, method_column, table_of
+from fastaug.reports.tables import left_out, measured, method_column, table_of
 from fastaug.reports.text import grouped
 
 _SUMMARY_ATTACKERS = ("standard", "pgdat")
@@ -25,7 +25,7 @@ def _summary(cohort: Cohort, entries: Sequence[Entry]) -> Iterator[Table]:
     by_method: dict[str, Measure] = {}
     for measure, attacker in m.transfer_measures(cohort, entries):
         if attacker and attacker.settings["method"] in _SUMMARY_ATTACKERS:
-            by_method.setdefault(attacker.settings["method"], replace(measure, group="Black-box from"))
+            by_method.setdefault(attacker.settings["method"], measure)
     return _plain(cohort, [m.CLEAN, *m.WHITE_BOX, *by_method.values(), m.CORR, m.OCC])
 
 
@@ -33,7 +33,7 @@ def _white_box(cohort: Cohort, entries: Sequence[Entry]) -> Iterator[Table]:
     if attacked := measured(cohort.entries, m.WHITE_BOX):
         table = table_of(cohort.caption, attacked, [m.CLEAN, *m.WHITE_BOX])
         signs = [
-            f"Sign of masking in {entry.label}: {sentence}."
+            f"Warning sign for {entry.label}: {sentence}."
             for entry in attacked
             if entry.evaluation
             for sentence in entry.evaluation.masking.values()
@@ -88,65 +88,75 @@ def _sweep(cohort: Cohort, entries: Sequence[Entry]) -> Iterator[Table]:
             yield table_of(cohort.caption, runs, measures, first=first)
 
 
-def left_out(entries: Sequence[Entry], shown: Sequence[Entry]) -> list[str]:
-    """A note on the runs that a section lacks."""
-    absent = [entry.label for entry in entries if entry not in shown]
-    return [f"Not measured for {', '.join(absent)}."] if absent else []
-
-
 _SECTIONS: list[tuple[str, str, Callable[[Cohort, Sequence[Entry]], Iterator[Table]], str]] = [
     (
         "summary",
         "Summary",
         _summary,
-        "Accuracy, as in the paper's Table 5. Corr is 100 minus the mCE, and Occ is the mean of the two "
-        "occlusion accuracies.",
+        "Each figure is the share of images that the model got right, so higher is better. Clean images are "
+        "unchanged. An attack changes each pixel by at most ε, on a scale from 0 to 1, in order to fool the "
+        "model. Under attack, trust the worst case, which counts an image only if it survives every attack. "
+        "The sections below explain the other columns.",
     ),
     (
         "white-box",
-        "White-box attacks",
+        "Attacks on each model",
         _white_box,
-        "Accuracy, as in Table 2. PGD-20 follows the paper and is an upper bound. The worst case counts "
-        "an image only if it survives every attack, and is the figure to quote. With a sign of gradient "
-        "masking, even that may be too high.",
+        "These attacks use the model's own gradients (white-box attacks). FGSM takes one step, PGD-10 and "
+        "PGD-20 take 10 and 20 smaller ones, and CW-20 takes 20 with a different loss. Papers often quote "
+        "PGD-20, but any one attack overstates robustness. Quote the worst case, which combines them all "
+        "with a much longer attack. A warning sign suggests that the model misleads attacks without being "
+        "robust (gradient masking), and then even the worst case may be too high. AutoAttack, a standard "
+        "set of strong attacks, is the usual second opinion.",
     ),
     (
         "black-box",
-        "Black-box transfer",
+        "Attacks made for another model",
         _black_box,
-        "Accuracy of each row's model on the PGD-10 examples made for each column's, as in Table 3.",
+        "An attacker who cannot see a model can attack another one and reuse the images (black-box "
+        "transfer). Each figure is the accuracy of the row's model on the PGD-10 images that were made for "
+        "the column's model. This is a weak attack, so a high figure here does not show robustness.",
     ),
     (
         "corruptions",
-        "Corruptions",
+        "Noise, blur and other corruptions",
         _corruptions,
-        "Error over five severities, as in Table 1: lower is better. The mCE is the mean over the types.",
+        "The images were degraded in everyday ways, each at five strengths. These figures are errors, so "
+        "lower is better. Compare models by the mean error over all types, which papers call the mCE. The "
+        "summary's figure for corrupted images is 100 minus that.",
     ),
     (
         "occlusion",
-        "Occlusion",
+        "Partly hidden images",
         _occlusion,
-        "Accuracy with a block set to 0 (untargeted) or taken from another class (targeted), as in Table 4.",
+        "This is the accuracy when a block covers a quarter of each image (occlusion). The block is either "
+        "black, or cut from an image of another class. In the second case two classes are in view, so either "
+        "of the model's two best guesses may be the right one. The summary shows the mean of the two.",
     ),
 ]
 
 
 def clean_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
-    """In place of the paper's tables, where no kind of robustness was measured."""
+    """In place of those tables, where no kind of robustness was measured."""
     tables = [
         table_of(cohort.caption, runs, [m.CLEAN], first=[method_column(runs)])
         for cohort in cohorts
         if (runs := measured(cohort.entries, [m.CLEAN]))
     ]
-    notes = left_out(entries, [entry for table in tables for entry in table.entries])
-    return Section("summary", "Summary", "Accuracy on clean images.", tables, notes=notes)
+    notes = left_out(entries, [entry for table in tables for entry in table.subjects])
+    introduction = "Each figure is the share of unchanged (clean) images that the model got right."
+    return Section("summary", "Summary", introduction, tables, notes=notes)
 
 
-def paper_sections(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Iterator[Section]:
+def robustness_sections(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Iterator[Section]:
     for key, title, build, introduction in _SECTIONS:
         tables = [table for cohort in cohorts for table in build(cohort, entries)]
-        notes = left_out(entries, [entry for table in tables for entry in table.entries])
+        notes = left_out(entries, [entry for table in tables for entry in table.subjects])
         yield Section(key, title, introduction, tables, notes=notes)
     if tables := [table for cohort in cohorts for table in _sweep(cohort, entries)]:
-        introduction = "Accuracy of AugRmixAT runs that differ only in λ₁, λ₂ and the seed, as in Table 6."
-        yield Section("sweep", "Sweep of λ₁ and λ₂", introduction, tables)
+        introduction = (
+            "These AugRmixAT runs differ only in two weights of the loss, and perhaps in their seed. λ₁ "
+            "weights the term for augmented images, and λ₂ the term for attacked images. The columns are "
+            "those of the summary."
+        )
+        yield Section("sweep", "Effect of the loss weights", introduction, tables)
