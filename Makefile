@@ -16,7 +16,6 @@ test: .venv/.dev
 simulated: .venv/.dev
 	for card in 70 90; do \
 		SIMULATED_CUDA=$$card OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m gpu \
-			--deselect tests/training/test_trainer.py::test_a_gpu_learns_through_graphs \
 			--numprocesses auto --maxprocesses 4 --dist worksteal || exit; \
 	done
 

@@ -34,6 +34,7 @@ _EXPORTS = {
     "methods.adversarial": ("IAT", "PGDAT", "TRADES"),
     "methods.base": ("Batch", "Method"),
     "methods.baselines": ("AugMixJSD",),
+    "pipelines.presets": ("Preprocessing",),
     "training.trainer": ("train",),
     "methods.dualaug": ("DualAug",),
     "methods.losses": ("js_divergence", "soft_cross_entropy"),
@@ -89,6 +90,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.methods.losses import soft_cross_entropy as soft_cross_entropy
     from fastaug.models.builtin import create_model as create_model
     from fastaug.pipelines import Loader as Loader
+    from fastaug.pipelines.presets import Preprocessing as Preprocessing
     from fastaug.pipelines.sources.base import Source as Source
     from fastaug.profiler.api import benchmark as benchmark
     from fastaug.runs.folder import load_model as load_model

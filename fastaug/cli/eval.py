@@ -2,21 +2,32 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from tyro.conf import Positional, arg
 
-from fastaug.evaluation import DEFAULT_MEASURES, describe, evaluate_runs
+from fastaug.common import checks
+from fastaug.common.ranks import resolve_device
+from fastaug.evaluation import DEFAULT_MEASURES, Evaluation, describe, evaluate_runs
 from fastaug.evaluation.api import BATCH_SIZE
+from fastaug.evaluation.named_models import evaluate_named
 from fastaug.evaluation.run_folders import run_name
 from fastaug.evaluation.summary import transfer_matrix
+from fastaug.models.timm_models import is_timm
+from fastaug.training.options import FIELDS
+from fastaug.training.recipes import FINE_TUNING
+
+_WITHOUT_A_RUN = ("pretrained", "weights", "size", "classes")
 
 
 @dataclass(frozen=True)
 class Eval:
-    """Measure the accuracy and robustness of runs, and add the figures to each one's eval.json."""
+    """Measure the accuracy and robustness of runs, and add the figures to each one's eval.json.
 
-    folders: Positional[tuple[Path, ...]]
+    Without a run folder, it measures --model on --data.
+    """
+
+    folders: Positional[tuple[Path, ...]] = ()
     """Run folders. With several, each one's adversarial examples are also tried on the others."""
     data: str | None = None
     """By default the data that the runs were trained on. Its held-out split is used, if it has one."""
@@ -31,7 +42,7 @@ class Eval:
     corruption_limit: int | None = None
     """Images for each corruption and severity. By default as --limit, and at most 1,000 if generated."""
     eps: Annotated[str | None, arg(metavar="NUMBER")] = None
-    """Radius of the attacks, for pixels in [0, 1], such as 8/255. By default the runs' own."""
+    """The attacks' radius, such as 8/255. By default the runs' own, or 4/255 for timm."""
     pixel_range: tuple[float, float] | None = None
     """The stored values that mean black and white. By default the runs' own."""
     skip_unreadable: bool = False
@@ -41,7 +52,15 @@ class Eval:
     fresh: bool = False
     """Measure again what eval.json already holds."""
     model: str | None = None
-    """For runs of your own model, its import path, module:callable."""
+    """Without a run, timm:NAME or module:callable. For runs of your own model, its import path."""
+    pretrained: bool = False
+    """Without a run: take timm's weights for the model from the model hub."""
+    weights: str | None = None
+    """Without a run: take the model's weights from this file."""
+    size: int | None = None
+    """Without a run: the side of the images. By default the model's own."""
+    classes: tuple[str, ...] | None = None
+    """Without a run: the data's name for each of the model's logits, where that is not clear."""
     batch_size: int = BATCH_SIZE
     """Images attacked at once on each rank."""
     device: str | None = None
@@ -53,8 +72,24 @@ class Eval:
         options = asdict(self)
         if options.pop("autoattack"):
             options["measures"] += ("autoattack",)
+        if not self.folders:
+            print(describe(self._without_a_run(options)))
+            return
+        if given := [name for name in _WITHOUT_A_RUN if options.pop(name)]:
+            raise ValueError(f"a run has its own {given[0]}, so leave out --{given[0]} or the run folder")
         evaluations, names = evaluate_runs(**options), list(map(run_name, self.folders))
         parts = [f"{name}\n{describe(each)}" for name, each in zip(names, evaluations, strict=True)]
         if len(names) > 1 and "transfer" in self.measures:
             parts.append(transfer_matrix(names, evaluations))
         print("\n\n".join(parts))
+
+    def _without_a_run(self, options: dict[str, Any]) -> Evaluation:
+        name, data, _ = (options.pop(each) for each in ("model", "data", "folders"))
+        if name is None or data is None:
+            raise ValueError("give one or more run folders, or both --model and --data")
+        if options.pop("fresh") or options.pop("pipeline") != "auto":
+            raise ValueError("--fresh and --pipeline are for run folders")
+        usual = FINE_TUNING["eps"] if is_timm(name) else FIELDS["eps"].default
+        options["eps"] = usual if self.eps is None else checks.pixel_distance("eps", self.eps)
+        options["device"] = resolve_device(self.device)
+        return evaluate_named(name, data, **options)

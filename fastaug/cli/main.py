@@ -10,7 +10,9 @@ from fastaug import __version__
 # The command `name` is the dataclass `Name` in fastaug/cli/name.py.
 COMMANDS = {
     "train": "Train a classifier.",
-    "eval": "Measure the accuracy and robustness of runs.",
+    "eval": "Measure the accuracy and robustness of runs, or of any model.",
+    "predict": "Label a folder of images with a run's model.",
+    "export": "Write a run's model as ONNX, torch.export or plain weights.",
     "report": "Compare runs on one HTML page.",
     "study": "Train and evaluate every run of a recipe, and write the report.",
     "bench": "Time a training on this machine, and name its bottleneck.",

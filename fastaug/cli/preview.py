@@ -6,6 +6,7 @@ from typing import Annotated
 
 from tyro.conf import arg
 
+from fastaug.common import checks
 from fastaug.preview import grid, views
 
 
@@ -27,7 +28,7 @@ class Preview:
     """Images to show, up to 64."""
     size: int | None = None
     """Resize the shorter side to this and centre-crop. By default as in the run, or at most 224."""
-    eps: float | None = None
+    eps: Annotated[str | None, arg(metavar="NUMBER")] = None
     """Radius of the attack, for pixels in [0, 1]. By default the run's, or 0.031."""
     seed: int = 0
     """Picks the images and every draw."""
@@ -44,7 +45,7 @@ class Preview:
             split=self.split,
             count=self.count,
             size=self.size,
-            eps=self.eps,
+            eps=None if self.eps is None else checks.pixel_distance("eps", self.eps),
             seed=self.seed,
             device=self.device,
         )

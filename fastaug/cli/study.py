@@ -57,7 +57,7 @@ class Study:
         first, *_ = (resolve(**each) for each in runs)  # every mistake now, and not after days of training
         corruptions = self.corruptions or (GENERATED if recipe.robustness else None)
         if corruptions:
-            check_corruptions(corruptions, first.data.data, first.data.size, first.data.pixel_range)
+            check_corruptions(corruptions, first.data.data, first.data.preprocessing, first.data.pixel_range)
         folders = [train(**each).folder for each in runs]
         limits = [limit for limit in (first.data.limit, recipe.evaluated) if limit]
         evaluate_runs(

@@ -7,7 +7,7 @@ from fastaug.cli.training_flags import flags, given
 from fastaug.common.ranks import from_first_rank
 from fastaug.evaluation import describe, evaluate_runs, read_evaluations
 from fastaug.evaluation.api import BATCH_SIZE
-from fastaug.models.custom import is_import_path
+from fastaug.models.by_name import is_import_path
 from fastaug.training.trainer import train
 
 _QUICK_SAMPLES = 1000
@@ -31,6 +31,7 @@ class Train:
         if not from_first_rank(run.evaluation.exists):
             evaluate_runs(
                 [run],
+                options.get("data"),
                 measures=("clean", "pgd20"),
                 limit=min(options.get("limit", _QUICK_SAMPLES), _QUICK_SAMPLES),
                 model=own_model,

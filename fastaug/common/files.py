@@ -17,3 +17,11 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_free(path: Path, overwrite: bool) -> None:
+    """Raise now, and not after the work, if `path` cannot be written or would be lost."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise OSError(f"{path} must name a file in a folder that exists")
+    if path.exists() and not overwrite:
+        raise FileExistsError(f"{path} exists; choose another --out, or add --overwrite")

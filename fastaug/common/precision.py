@@ -20,7 +20,7 @@ def default_precision(device: torch.device) -> str:
 
 def autocast(device: torch.device, precision: str) -> AbstractContextManager:
     """Run in `precision`. "fp32" also switches off an autocast around it."""
-    if device.type == "meta":
+    if device.type == "meta" or (precision == "fp32" and torch.compiler.is_exporting()):
         return nullcontext()
     if precision == "fp32":
         return torch.autocast(device.type, enabled=False)

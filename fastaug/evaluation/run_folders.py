@@ -19,7 +19,8 @@ from fastaug.evaluation.results import Evaluation, Setting, file_content, read_e
 from fastaug.evaluation.samples import Samples, open_held_out
 from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Subject
 from fastaug.evaluation.worst_case import Findings
-from fastaug.pipelines.presets import evaluation_loader, stored_name
+from fastaug.pipelines.holding_out import Pool, digest, held_out
+from fastaug.pipelines.presets import Preprocessing, evaluation_loader, public_name, stored_name
 from fastaug.runs.folder import Run, is_placeholder, load_model
 
 logger = logging.getLogger("fastaug")
@@ -51,7 +52,7 @@ def _save(run: Run, findings: Findings) -> None:
 def check_corruptions(
     corruptions: str | os.PathLike[str],
     data: str | None,
-    size: int | None = None,
+    size: Any = None,
     pixel_range: tuple[float, float] | None = None,
 ) -> None:
     """Raise now what evaluating a run on `data` would raise of these corruptions. All ranks call it."""
@@ -59,6 +60,27 @@ def check_corruptions(
     source.set_pixel_range(pixel_range)
     loader = evaluation_loader(source, size=size, limit=1, device="cpu", pipeline="stream", **own_share())
     Request((), 0, 0, corruptions, None).corruption_set(Samples(loader), size, None)
+
+
+def _unseen(
+    data: str | None,
+    classes: Sequence[str],
+    trained_on: Mapping[Run, Mapping[str, Any]],
+    pixel_range: tuple[float, float] | None,
+) -> tuple[Pool, str]:
+    """The data's own held-out split, or else the images that training held back; and their kind."""
+    source, is_split = open_held_out(data, classes)
+    source.set_pixel_range(pixel_range)
+    if is_split or not trained_on:
+        return Pool(source), "test" if is_split else "all"
+    if not (held_back := _shared("held_back", trained_on)):
+        return Pool(source), "train"
+    if from_first_rank(lambda: digest([Pool(source)])) != held_back["of"]:
+        raise ValueError(
+            f"{source.name} has changed since training, so it is no longer known which images were held out; "
+            "measure on other images with --data"
+        )
+    return held_out(source, held_back["share"])[1], "test"
 
 
 def evaluate_runs(
@@ -90,7 +112,8 @@ def evaluate_runs(
     if len({run.folder.resolve() for run in runs}) < len(runs):
         raise ValueError("a run folder is given twice")
     settings = {run: run.settings() for run in runs}
-    classes, size, _ = (_shared(name, settings) for name in ("classes", "size", "channels"))
+    classes, *_ = (_shared(name, settings) for name in ("classes", "size", "channels"))
+    size = _shared("preprocessing", {run: {"preprocessing": Preprocessing.of(settings[run])} for run in runs})
     if eps is None and _shared("norm", settings, "choose an L-infinity radius with --eps") != "linf":
         raise ValueError("the runs' radius is not one of the L-infinity norm, which is measured; give --eps")
     eps = (
@@ -105,21 +128,18 @@ def evaluate_runs(
     models = [load_model(run, model) for run in runs]
     stored = from_first_rank(lambda: [read_evaluations(run.evaluation) for run in runs])
 
-    source, held_out = open_held_out(data, classes)
-    trained_on = [each["data"] for each in settings.values()]
-    if data in trained_on:
-        own = settings[runs[trained_on.index(data)]]
+    trained_on = {run: each for run, each in settings.items() if each["data"] == public_name(data)}
+    for own in trained_on.values():
         pixel_range, skip_unreadable = (
             pixel_range or own["pixel_range"],
             skip_unreadable or own["skip_unreadable"],
         )
-    source.set_pixel_range(pixel_range)
-    split = "test" if held_out else "train" if data in trained_on else "all"
+    pool, split = _unseen(data, classes, trained_on, pixel_range)
     loader = evaluation_loader(
-        source,
+        pool.source,
         size=size,
         batch_size=batch_size,
-        limit=limit,
+        limit=pool.limit(None if limit is None else checks.integer("limit", limit)),
         device=device,
         pipeline=pipeline,
         skip_unreadable=skip_unreadable,
@@ -130,7 +150,13 @@ def evaluate_runs(
         for run, module, earlier in zip(runs, models, stored, strict=True):
             network = loans.enter_context(borrowed(module.to(loader.device), loader.device))
             setting = Setting(
-                weights_digest(network), samples.digest, len(samples), float(eps), seed, data, split
+                weights_digest(network),
+                samples.digest,
+                len(samples),
+                float(eps),
+                seed,
+                public_name(data),
+                split,
             )
             findings = Findings(setting)
             findings.recall([] if fresh else earlier)

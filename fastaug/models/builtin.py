@@ -10,7 +10,7 @@ from fastaug.common import checks
 from fastaug.common.precision import autocast
 
 MODEL_NAMES = "wrn-D-K (such as wrn-34-10), preact-resnet18, resnet18, resnet18-cifar, resnet50"
-_TORCHVISION_MODELS = ("resnet18", "resnet18-cifar", "resnet50")
+TORCHVISION_MODELS = ("resnet18", "resnet18-cifar", "resnet50")
 _MAX_WRN_SIZE = 60_000  # blocks per stage times widening squared
 
 
@@ -93,7 +93,7 @@ def _wrn_shape(name: str) -> tuple[int, int]:
 
 
 def check_model_name(name: str) -> str:
-    if name not in ("preact-resnet18", *_TORCHVISION_MODELS):
+    if name not in ("preact-resnet18", *TORCHVISION_MODELS):
         _wrn_shape(name)
     return name
 
@@ -102,7 +102,7 @@ def _features(name: str, channels: int) -> tuple[nn.Module, int]:
     """The convolutional part, and how many channels it ends with."""
     if name == "preact-resnet18":
         return _preact(channels, 64, (64, 128, 256, 512), blocks=2)
-    if name in _TORCHVISION_MODELS:
+    if name in TORCHVISION_MODELS:
         from torchvision.models import get_model
 
         _, norm, relu, pool, *stages, _, head = get_model(name.removesuffix("-cifar")).children()
@@ -118,3 +118,17 @@ def create_model(name: str, num_classes: int = 10, *, channels: int = 3) -> Clas
     num_classes, channels = checks.integer("num_classes", num_classes), checks.integer("channels", channels)
     model = Classifier(*_features(name, channels), num_classes, channels)
     return model.to(memory_format=torch.channels_last)
+
+
+def as_torchvision(model: Classifier, name: str) -> nn.Module:
+    """torchvision's own class around the layers of a ResNet. It leaves normalising to its caller."""
+    from torchvision.models import get_model
+
+    with torch.device("meta"):
+        network = get_model(name.removesuffix("-cifar"))
+    stem = ["conv1", "bn1", "relu", *["maxpool"] * (not name.endswith("-cifar"))]
+    network.maxpool, network.fc = nn.Identity(), model.head
+    layers = [*stem, *(f"layer{number}" for number in range(1, 5))]
+    for attribute, layer in zip(layers, model.features.children(), strict=True):
+        setattr(network, attribute, layer)
+    return network.eval()

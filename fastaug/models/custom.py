@@ -11,10 +11,6 @@ from fastaug.models.eval_mode import frozen
 from fastaug.models.outputs import are_probabilities, logits_of, scores_of
 
 
-def is_import_path(name: str) -> bool:
-    return ":" in name
-
-
 def import_model(path: str, num_classes: int) -> nn.Module:
     """Call `package.module:function` with `num_classes=`. The working directory is searched last."""
     if os.getcwd() not in sys.path:

@@ -14,7 +14,8 @@ from fastaug.common import checks
 from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.models.builtin import create_model
-from fastaug.models.custom import choose_layout, is_import_path
+from fastaug.models.by_name import is_import_path
+from fastaug.models.custom import choose_layout
 from fastaug.models.outputs import logits_of
 from fastaug.pipelines import Loader
 from fastaug.pipelines.presets import open_data

@@ -14,7 +14,7 @@ from fastaug.common import checks
 from fastaug.common.ranks import barrier, is_main, process_group, world_size
 from fastaug.pipelines import Loader, open_source
 from fastaug.pipelines.job import BatchTransform
-from fastaug.pipelines.presets import open_data
+from fastaug.pipelines.presets import open_data, public_name
 from fastaug.pipelines.sources.base import Source
 from fastaug.profiler import machine, verdict
 from fastaug.profiler.output import folder as writing
@@ -75,7 +75,9 @@ def _source(data: Any, spec: RunSpec, loader: Any) -> Source:
 def _subject(workload: Workload, trials: Trials, data: Any, model: Any) -> Subject:
     spec, learner = workload.spec, trials.learners[workload.backend]
     return Subject(
-        data=spec.data.data if spec.data.data and (data is None or _is_path(data)) else workload.name,
+        data=public_name(spec.data.data)
+        if spec.data.data and (data is None or _is_path(data))
+        else workload.name,
         samples=workload.loader.num_samples,
         image_shape=workload.loader.image_shape,
         batch_size=workload.loader.batch_size,

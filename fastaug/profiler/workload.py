@@ -23,6 +23,7 @@ from fastaug.methods.base import Batch, DataShape, Prepared
 from fastaug.pipelines import Loader, open_source
 from fastaug.pipelines.engines.resident import check_room
 from fastaug.pipelines.engines.select import pick
+from fastaug.pipelines.holding_out import Pool
 from fastaug.pipelines.job import BatchTransform
 from fastaug.pipelines.sources.arrays import ArraySource
 from fastaug.pipelines.sources.base import Source
@@ -82,8 +83,8 @@ class Workload:
     def _feed(self, source: Source, **changes: Any) -> batches.Feed:
         spec = self.spec.changed(**changes)
         if self._transform is None:
-            return self._row.feed(spec, source)
-        return batches.transformed(spec, source, self._transform)
+            return self._row.feed(spec, Pool(source))
+        return batches.transformed(spec, Pool(source), self._transform)
 
     @cached_property
     def resident_samples(self) -> int:

@@ -13,8 +13,8 @@ from torch import nn
 
 from fastaug.common.files import replacing
 from fastaug.common.ranks import from_first_rank, is_main
-from fastaug.models.builtin import create_model
-from fastaug.models.custom import import_model, is_import_path
+from fastaug.models.by_name import is_import_path, model_named
+from fastaug.pipelines.presets import Preprocessing
 from fastaug.runs import tensor_files, upgrade
 
 T = TypeVar("T")
@@ -29,10 +29,6 @@ def placeholder(value: object) -> str:
 
 def is_placeholder(name: str | None) -> bool:
     return name is not None and name.startswith("<")
-
-
-def is_built_in(model: str) -> bool:
-    return not is_import_path(model) and not is_placeholder(model)
 
 
 def _write(path: Path, content: Callable[[], bytes]) -> None:
@@ -173,8 +169,11 @@ class Run:
             raise FileNotFoundError(f"{self.weights} does not exist: the run has not finished an epoch")
         return tensor_files.read(self.weights)[0]
 
+    def read_weights(self) -> dict[str, torch.Tensor]:
+        return self._read(self._weights)
+
     def load_weights(self, model: nn.Module) -> None:
-        check_fit(stored := self._read(self._weights), model.state_dict(), self.weights)
+        check_fit(stored := self.read_weights(), model.state_dict(), self.weights)
         model.load_state_dict(stored)
 
     def save_results(self, model: nn.Module, metrics: list[dict[str, Any]]) -> None:
@@ -196,23 +195,27 @@ class Run:
 def load_model(run: str | os.PathLike[str], model: str | nn.Module | None = None) -> nn.Module:
     """The model of a run folder as of its last finished epoch, in eval mode; on the CPU unless it is given.
 
-    A folder is never trusted to name code. For your own model, give its import path again, or an instance.
+    It takes pixels in [0, 1]. Its `classes` names each logit, and its `preprocessing` says how to frame an
+    image. A folder is never trusted to name code, so for your own model give its import path or an instance.
     """
     run = run if isinstance(run, Run) else Run(run)
     settings = run.settings()
     if not isinstance(model, nn.Module):
-        if model is None and not is_built_in(name := settings["model"]):
+        if model is None and (is_placeholder(name := settings["model"]) or is_import_path(name)):
             whose = (
                 f"the code of its {name[1:-1]}; so"
                 if is_placeholder(name)
                 else f"the code at {name!r}; if you trust that,"
             )
             raise ValueError(f"{run.folder} needs {whose} name it as --model (model= in Python)")
-        name, classes = model or settings["model"], len(settings["classes"])
+        shape = {name: settings[name] for name in ("channels", "size")}
         with torch.random.fork_rng(devices=[]):
-            if is_import_path(name):
-                model = import_model(name, classes)
-            else:
-                model = create_model(name, classes, channels=settings["channels"])
+            model = model_named(model or settings["model"], len(settings["classes"]), **shape)
     run.load_weights(model)
+    for name, value in {
+        "classes": list(settings["classes"]),
+        "preprocessing": Preprocessing.of(settings),
+    }.items():
+        if not isinstance(getattr(model, name, None), nn.Module):  # a user's own layer keeps its name
+            setattr(model, name, value)
     return model.eval()

@@ -11,9 +11,12 @@ ADDED_SETTINGS: Mapping[str, Any] = {
     "norm": "linf",
     "pixel_range": None,
     "skip_unreadable": False,
+    **{"pretrained": False, "weights": None, "init": None, "optimizer": "sgd", "lr_warm_up": 0.0},
+    **{"resize": None, "interpolation": "bilinear", "squash": False, "least_area": None, "sides": None},
+    **{"hold_out": 0.0, "held_back": None, "balance": False},
 }
 # Where they are not today's. Format 1 did not store its command, so its runs are recognised by these.
-DEFAULTS_OF_FORMAT_1: Mapping[str, Any] = {"step_size": 0.007}
+DEFAULTS_OF_FORMAT_1: Mapping[str, Any] = {"step_size": 0.007, "hold_out": 0.0}
 
 
 def checkpoint_of_format_1(tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,9 +1,7 @@
 """What each method is fed: the batches of one loader, or of several side by side, as named views."""
 
-import os
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,16 +12,15 @@ from fastaug.augment.crops import RandomCrop, RandomHorizontalFlip, RandomResize
 from fastaug.common.ranks import world_size
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.methods.base import Batch
-from fastaug.pipelines import Loader, open_source
+from fastaug.pipelines import Loader
+from fastaug.pipelines.holding_out import Pool
 from fastaug.pipelines.job import BatchTransform
-from fastaug.pipelines.presets import is_photographic
-from fastaug.pipelines.sources.base import Source
-from fastaug.pipelines.sources.folders import FileSource, images_under
+from fastaug.pipelines.order import index_of
+from fastaug.pipelines.presets import open_unlabelled
 from fastaug.training.options import RunSpec
 
 _PADDING = 4
 _UNLABELLED_PER_LABELLED = 7
-INDEX_BITS = 0xFFFF_FFFF  # of a sample's id; the rest is its epoch
 
 
 def _from_step(
@@ -52,7 +49,7 @@ class Feed:
             for parts in zip(*streams, strict=self._labelled is None):
                 images, labels, draws = zip(*parts, strict=True)
                 views = dict(zip(self.loaders, images, strict=True))
-                yield Batch(views, labels[0], draws[-1], draws[-1].ids & INDEX_BITS)
+                yield Batch(views, labels[0], draws[-1], index_of(draws[-1].ids))
 
     def first_batch(self) -> Batch:
         with closing(self.batches(0)) as batches:
@@ -62,8 +59,9 @@ class Feed:
 def crop_and_flip(spec: RunSpec, sides: Sequence[int], least_area: float | None = None) -> list[Transform]:
     """CIFAR's padded crop; or a resized one, for photographs or with a `least_area`."""
     crop: Transform = RandomCrop(sides, padding=min(_PADDING, min(sides) // 8))
-    if least_area or is_photographic(spec.data.size):
-        crop = RandomResizedCrop(sides, scale=(least_area or 0.08, 1.0))
+    if least_area or spec.data.is_photographic:
+        scale = (spec.data.least_area or least_area or 0.08, 1.0)
+        crop = RandomResizedCrop(sides, scale, interpolation=spec.data.interpolation)
     return [crop, RandomHorizontalFlip()] if spec.data.flip else [crop]
 
 
@@ -78,17 +76,17 @@ def reading(spec: RunSpec) -> dict[str, Any]:
 
 
 def _loader(
-    spec: RunSpec, source: Source, *, batch_size: int | None = None, limit: int | None = None, **options: Any
+    spec: RunSpec, pool: Pool, *, batch_size: int | None = None, limit: int | None = None, **options: Any
 ) -> Loader:
     """Shuffled batches, all of one size so that one graph serves them."""
-    samples = min(len(source), spec.data.limit or len(source), limit or len(source))
+    samples = min(pool.size, spec.data.limit or pool.size, limit or pool.size)
     if samples < world_size():
         raise ValueError(f"there are fewer training images than the {world_size()} ranks")
-    options.setdefault("size", None if is_photographic(spec.data.size) else spec.data.size)
+    options.setdefault("size", None if spec.data.is_photographic else spec.data.size)
     return Loader(
-        source,
+        pool.source,
         min(batch_size or spec.optimizer.batch_size, samples // world_size()),
-        limit=samples if samples < len(source) else None,
+        limit=pool.limit(samples),
         shuffle=True,
         drop_last=True,
         seed=spec.task.seed,
@@ -97,63 +95,50 @@ def _loader(
     )
 
 
-def _cropping(
-    spec: RunSpec, source: Source, least_area: float | None = None, view: str | None = None
-) -> Compose:
+def _cropping(spec: RunSpec, pool: Pool, least_area: float | None = None, view: str | None = None) -> Compose:
     """A named `view` has its own draws."""
     size = spec.data.size
-    sides = (size, size) if size else _loader(spec.changed(pipeline="stream"), source).image_shape[1:]
+    sides = (size, size) if size else _loader(spec.changed(pipeline="stream"), pool).image_shape[1:]
     seed = None if view is None else derive_seed(spec.task.seed, view)
     return Compose(crop_and_flip(spec, sides, least_area), seed=seed, backend=spec.runtime.backend)
 
 
-def cropped(spec: RunSpec, source: Source, least_area: float | None = None) -> Feed:
-    transform = _cropping(spec, source, least_area)
-    return Feed(images=_loader(spec, source, limit=spec.data.labels, transform=transform))
+def cropped(spec: RunSpec, pool: Pool, least_area: float | None = None) -> Feed:
+    transform = _cropping(spec, pool, least_area)
+    return Feed(images=_loader(spec, pool, limit=spec.data.labels, transform=transform))
 
 
-def uncropped(spec: RunSpec, source: Source) -> Feed:
+def uncropped(spec: RunSpec, pool: Pool) -> Feed:
     """For a policy that comes before the crop. Photographs are cropped all the same, to share a batch."""
-    if is_photographic(spec.data.size):
-        return cropped(spec, source)
-    return Feed(images=_loader(spec, source, limit=spec.data.labels))
+    if spec.data.is_photographic:
+        return cropped(spec, pool)
+    return Feed(images=_loader(spec, pool, limit=spec.data.labels))
 
 
-def for_probe(spec: RunSpec, source: Source) -> Feed:
-    return cropped(spec, source, None if is_photographic(spec.data.size) else 0.8)
+def for_probe(spec: RunSpec, pool: Pool) -> Feed:
+    return cropped(spec, pool, None if spec.data.is_photographic else 0.8)
 
 
-def transformed(spec: RunSpec, source: Source, transform: BatchTransform) -> Feed:
+def transformed(spec: RunSpec, pool: Pool, transform: BatchTransform) -> Feed:
     """With a user's own transform in place of the crop and flip."""
     if isinstance(transform, Transform):
         transform = Compose([transform], backend=spec.runtime.backend)
-    return Feed(
-        images=_loader(spec, source, limit=spec.data.labels, transform=transform, size=spec.data.size)
-    )
+    return Feed(images=_loader(spec, pool, limit=spec.data.labels, transform=transform, size=spec.data.size))
 
 
-def two_crops(spec: RunSpec, source: Source) -> Feed:
+def two_crops(spec: RunSpec, pool: Pool) -> Feed:
     views = ("first", "second")
-    feed = Feed(
-        **{view: _loader(spec, source, transform=_cropping(spec, source, 0.2, view)) for view in views}
-    )
+    feed = Feed(**{view: _loader(spec, pool, transform=_cropping(spec, pool, 0.2, view)) for view in views})
     if feed.loader.batch_size < 2:
         raise ValueError("the projector's BN needs at least two images in a batch")
     return feed
 
 
-def _unlabelled(path: str) -> Source:
-    """Any source, or a folder of images at any depth."""
-    if os.path.isdir(path) and (files := list(images_under(path))):
-        return FileSource(Path(path), files, [0] * len(files), ["unlabelled"])
-    return open_source(path)
-
-
-def semi_supervised(spec: RunSpec, source: Source) -> Feed:
-    labelled, others = cropped(spec, source).loader, source
+def semi_supervised(spec: RunSpec, pool: Pool) -> Feed:
+    labelled, others = cropped(spec, pool).loader, pool
     if spec.data.unlabelled is not None:
-        others = _unlabelled(spec.data.unlabelled)
-        others.set_pixel_range(spec.data.pixel_range)
+        others = Pool(open_unlabelled(spec.data.unlabelled))
+        others.source.set_pixel_range(spec.data.pixel_range)
     batch_size = _UNLABELLED_PER_LABELLED * spec.optimizer.batch_size
     weak, strong = (
         _loader(spec, others, batch_size=batch_size, transform=_cropping(spec, others, view=view))

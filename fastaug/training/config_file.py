@@ -7,7 +7,7 @@ from typing import Any
 
 import tomli_w
 
-from fastaug.models.custom import is_import_path
+from fastaug.models.by_name import is_import_path
 from fastaug.runs.folder import is_placeholder
 from fastaug.training.options import GROUPS, Options, Runtime, flag, names
 from fastaug.training.spec import spelt_out

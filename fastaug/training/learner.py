@@ -14,10 +14,12 @@ from fastaug.common.ranks import rank, world_size
 from fastaug.kernels.dispatch import default_backend
 from fastaug.kernels.draws import derive_seed
 from fastaug.methods.base import Batch, DataShape, Method
-from fastaug.models.builtin import create_model
-from fastaug.models.custom import choose_layout, import_model
-from fastaug.runs.folder import is_built_in
-from fastaug.training.optimizer import SCHEDULES, Average, OptimizerFactory, sgd
+from fastaug.models.by_name import is_built_in, model_named
+from fastaug.models.custom import choose_layout
+from fastaug.models.timm_models import is_timm
+from fastaug.models.weight_files import load_weights
+from fastaug.runs.folder import Run, check_fit
+from fastaug.training.optimizer import OPTIMIZERS, SCHEDULES, Average, OptimizerFactory
 from fastaug.training.options import RunSpec
 from fastaug.training.registry import row_of
 from fastaug.training.step import TrainStep
@@ -77,12 +79,35 @@ def _switch(setting: str, automatic: bool) -> bool:
     return automatic if setting == "auto" else setting == "on"
 
 
-def _ready_model(spec: RunSpec, data: DataShape, own: nn.Module | None) -> nn.Module:
-    if own is None and is_built_in(spec.task.model):
-        return create_model(spec.task.model, data.classes, channels=data.image[0]).to(spec.device)
-    model = (import_model(spec.task.model, data.classes) if own is None else own).to(spec.device).train()
-    blank = torch.zeros(2, *data.image, device=spec.device)
-    choose_layout(model, blank.contiguous(memory_format=torch.channels_last), data.classes)
+def _start_from(run: Run, model: nn.Module, classes: int) -> None:
+    """With another number of classes, the layers whose size depends on it start afresh."""
+    stored, live, before = run.read_weights(), model.state_dict(), len(run.settings()["classes"])
+    for name, tensor in live.items():
+        if (
+            tensor.ndim
+            and name in stored
+            and (len(stored[name]), len(tensor)) == (before, classes) != (classes, classes)
+        ):
+            stored[name] = tensor
+    check_fit(stored, live, run.weights)
+    model.load_state_dict(stored)
+
+
+def _ready_model(spec: RunSpec, data: DataShape, model: nn.Module | None) -> nn.Module:
+    task = spec.task
+    if model is None:
+        shape: dict[str, Any] = {"channels": data.image[0], "size": spec.data.size}
+        model = model_named(
+            task.model, data.classes, pretrained=task.pretrained, weights=task.weights, **shape
+        )
+    elif task.weights is not None:
+        load_weights(model, task.weights)
+    if task.init is not None:
+        _start_from(Run(task.init, together=True), model, data.classes)
+    model.to(spec.device).train()
+    if not is_built_in(task.model):
+        blank = torch.zeros(2, *data.image, device=spec.device)
+        choose_layout(model, blank.contiguous(memory_format=torch.channels_last), data.classes)
     return model
 
 
@@ -103,25 +128,19 @@ class Learner:
         self.method.setup(data)
         self.precision = default_precision(self.device) if runtime.precision == "auto" else runtime.precision
         # A graph would freeze what a user's code decides in Python, and DALI takes its plans from the host.
-        built_in = own.model is None and own.method is None and is_built_in(spec.task.model)
+        known = own.method is None and (is_built_in(spec.task.model) or is_timm(spec.task.model))
+        make, reads = OPTIMIZERS[update.optimizer]
         self.step = TrainStep(
             self.network,
             self.method,
-            own.optimizer
-            or partial(
-                sgd,
-                lr=update.lr,
-                momentum=update.momentum,
-                nesterov=update.nesterov,
-                weight_decay=update.weight_decay,
-            ),
+            own.optimizer or partial(make, **{name: getattr(update, name) for name in reads}),
             precision=self.precision,
             clip=update.clip,
             seed=spec.task.seed,
-            graphs=_switch(runtime.graphs, built_in and runtime.backend != "dali"),
-            compile=_switch(runtime.compile, built_in and _compiling_may_pay(self.device, self.total_steps)),
+            graphs=_switch(runtime.graphs, known and runtime.backend != "dali"),
+            compile=_switch(runtime.compile, known and _compiling_may_pay(self.device, self.total_steps)),
             data_parallel=world_size() > 1,
-            unused_weights=not built_in,
+            unused_weights=own.method is not None or not is_built_in(spec.task.model),
         )
         self.average = Average(model, self.method.average_decay) if self.method.average_decay else None
         self.model = self.average.model if self.average else model  # the one that is measured and kept
@@ -130,7 +149,9 @@ class Learner:
         """The step that follows `number` others. Returns its loss without waiting for it."""
         seed_torch(derive_seed(self.spec.task.seed, rank(), number), self.device)
         self.method.progress = done = number / self.total_steps
-        loss = self.step(batch, SCHEDULES[self.spec.optimizer.schedule](done))
+        update = self.spec.optimizer
+        risen = min((number + 1) / max(update.lr_warm_up * self.total_steps, 1), 1)
+        loss = self.step(batch, risen * SCHEDULES[update.schedule](done))
         if self.average:
             self.average.update(number)
         return loss

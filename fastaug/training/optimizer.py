@@ -43,6 +43,25 @@ def sgd(
     return optimizer
 
 
+def adamw(parameters: list[Any], lr: float = 1e-3, weight_decay: float = 0.05) -> Optimizer:
+    """Biases and the scales of norms do not decay."""
+    groups: list[dict[str, Any]] = [
+        group | {"params": members} | ({} if decays else {"weight_decay": 0.0})
+        for group in (parameters if isinstance(parameters[0], dict) else [{"params": parameters}])
+        for decays in (True, False)
+        if (members := [weight for weight in group["params"] if (weight.ndim > 1) == decays])
+    ]
+    on_gpu = groups[0]["params"][0].is_cuda
+    return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, fused=True, capturable=on_gpu)
+
+
+# By name: each one's function, and the options that it reads.
+OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], tuple[str, ...]]] = {
+    "sgd": (sgd, ("lr", "momentum", "nesterov", "weight_decay")),
+    "adamw": (adamw, ("lr", "weight_decay")),
+}
+
+
 class Scheduled:
     """An optimiser of these weights, whose rates follow a schedule where the method wants them to."""
 

@@ -17,9 +17,11 @@ from fastaug.common.ranks import resolve_device
 from fastaug.kernels.dispatch import check_backend
 from fastaug.methods.dualaug import SELECTIONS
 from fastaug.pipelines.engines.select import PIPELINES
-from fastaug.training.optimizer import SCHEDULES
+from fastaug.pipelines.presets import Preprocessing
+from fastaug.training.optimizer import OPTIMIZERS, SCHEDULES
 
 T = TypeVar("T")
+_FILTERS = ("bilinear", "bicubic", "nearest")
 Options = Mapping[str, Any]  # by the names of the fields below, without their groups
 Check = Callable[[str, Any], Any]  # of an option's name and value; returns the value in its one spelling
 
@@ -72,9 +74,14 @@ class Task:
     model: str = option(
         "wrn-34-10",
         _text,
-        "wrn-D-K, preact-resnet18, resnet18, resnet18-cifar, resnet50, or your own as "
-        "package.module:function, which is called with num_classes=.",
+        "wrn-D-K, preact-resnet18, resnet18, resnet18-cifar, resnet50, timm:NAME, or your own "
+        "as package.module:function, which is called with num_classes=.",
     )
+    pretrained: bool = option(
+        False, _yes_or_no, "Fine-tune timm's weights for the model, from the model hub."
+    )
+    weights: str | None = option(None, _text, "Fine-tune the weights in this file instead.")
+    init: str | None = option(None, _text, "Start from this run's weights, and by default with its options.")
     seed: int = option(0, partial(checks.integer, low=-(2**63)), "Fixes the first weights and every draw.")
 
 
@@ -86,6 +93,21 @@ class Data:
         None, _text, "A path, cifar10, cifar100 or tiny-imagenet. Without it, a small synthetic data set."
     )
     size: int | None = option(None, _count, "Train at this side length. Needed if the images differ in size.")
+    resize: int | None = option(
+        None, _count, "For evaluation, the shorter side before the middle is cropped."
+    )
+    squash: bool = option(False, _yes_or_no, "Resize both sides to that, and not only the shorter.")
+    interpolation: str = option("bilinear", _one_of(_FILTERS), f"Of every resizing: {', '.join(_FILTERS)}.")
+    least_area: float | None = option(
+        None, _share_of("image"), "The smallest random crop of a photograph, as a share of it; usually 0.08."
+    )
+    hold_out: float | None = option(
+        None,
+        lambda name, value: checks.number(f"{name}, a share of each class,", value, 0, 0.9),
+        "The share of each class that measures accuracy and is not trained on. Without it, the data's own "
+        "held-out split does that or, if it has none, a tenth.",
+    )
+    balance: bool = option(False, _yes_or_no, "Train on every class equally often, whatever its size.")
     flip: bool = option(True, _yes_or_no, "Mirror half of the images. Switch it off for digits and text.")
     limit: int | None = option(None, _count, "Use a class-balanced subset of this many images of each split.")
     labels: int | None = option(None, _count, "Use the labels of only this many images, balanced by class.")
@@ -97,6 +119,14 @@ class Data:
     )
     skip_unreadable: bool = option(False, _yes_or_no, "Skip and count damaged files, instead of stopping.")
 
+    @property
+    def preprocessing(self) -> Preprocessing | None:
+        return Preprocessing.of(vars(self))
+
+    @property
+    def is_photographic(self) -> bool:
+        return self.preprocessing is not None and self.preprocessing.is_photographic
+
 
 @dataclass(frozen=True)
 class Optimizer:
@@ -106,7 +136,9 @@ class Optimizer:
     batch_size: int = option(
         128, _count, "Images in each step of each rank. An epoch's remainder is skipped."
     )
+    optimizer: str = option("sgd", _one_of(OPTIMIZERS), f"One of {', '.join(OPTIMIZERS)}.")
     lr: float = option(0.1, checks.positive, "The highest learning rate.")
+    lr_warm_up: float = option(0.0, _share_of("training"), "The share of the training over which that rises.")
     schedule: str = option("cosine", _one_of(SCHEDULES), f"How that falls: {', '.join(SCHEDULES)}.")
     momentum: float = option(
         0.9, lambda name, value: checks.number(name, checks.positive(name, value), 0, 1), "SGD's momentum."

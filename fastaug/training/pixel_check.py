@@ -15,7 +15,8 @@ from fastaug.common.trees import leaves, mapped
 from fastaug.kernels import dispatch
 from fastaug.kernels.draws import Draws
 from fastaug.pipelines import Loader
-from fastaug.training.batches import INDEX_BITS, Feed
+from fastaug.pipelines.order import index_of
+from fastaug.training.batches import Feed
 from fastaug.training.data import RunData
 from fastaug.training.learner import Learner, OwnParts
 from fastaug.training.options import RunSpec
@@ -41,7 +42,7 @@ def check_loader(loader: Loader, reference: str) -> None:
     with closing(loader.with_draws()) as batches:
         images, labels, draws = next(batches)
     job, ids = loader.job, draws.ids[:_IMAGES_CHECKED].cpu()
-    indices = (ids & INDEX_BITS).numpy()
+    indices = index_of(ids).numpy()
     compare("labels", labels[: len(ids)], torch.from_numpy(job.source.labels_of(indices)))
     if not job.source.repeatable or not isinstance(job.transform, Transform | None):
         return  # someone else's draws cannot be repeated

@@ -14,8 +14,8 @@ from fastaug.methods.baselines import Mixed, Standard
 from fastaug.methods.dualaug import DualAugTraining
 from fastaug.methods.fixmatch import FixMatch
 from fastaug.methods.simsiam import LinearProbe, SimSiam
-from fastaug.pipelines.presets import is_photographic
-from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.holding_out import Pool
+from fastaug.pipelines.presets import Preprocessing
 from fastaug.training import batches, options
 from fastaug.training.options import Options, RunSpec, names
 from fastaug.training.policies import cutout, dualaug
@@ -29,7 +29,7 @@ _PROBE_BATCH = 256
 class MethodRow:
     build: Callable[[RunSpec, int, Size], Method]  # also of the number of classes and the image size
     reads: tuple[str, ...] = ()  # beyond the options that every method reads
-    feed: Callable[[RunSpec, Source], batches.Feed] = batches.cropped
+    feed: Callable[[RunSpec, Pool], batches.Feed] = batches.cropped
     recipe: str = "cifar10"  # gives the defaults, except for the data
     defaults: Options = field(default_factory=dict)  # where that is silent
     sequel: Callable[[RunSpec, Path], Options] | None = None  # of the run that follows the one in this folder
@@ -59,20 +59,21 @@ def _iat(spec: RunSpec, classes: int, sides: Size) -> Method:
 
 
 def _dualaug(spec: RunSpec, classes: int, sides: Size) -> Method:
-    large = is_photographic(spec.data.size)
+    large = spec.data.is_photographic
     then = [fa.ColorJitter(0.4, 0.4, 0.4)] if large else batches.crop_and_flip(spec, sides)
     return DualAugTraining(dualaug(spec, then=then, finish=cutout(spec, sides)))
 
 
 def _simsiam(spec: RunSpec, classes: int, sides: Size) -> Method:
-    large = is_photographic(spec.data.size)
+    large = spec.data.is_photographic
     blur = [fa.RandomApply([fa.GaussianBlur(13, (0.1, 2.0))], p=0.5)] if large else []
     return SimSiam(dualaug(spec, finish=[fa.RandomGrayscale(0.2), *blur]), large=large)
 
 
 def _linear_probe(spec: RunSpec, folder: Path) -> Options:
+    idle = unread(spec.options())
     return {
-        **vars(spec.data),
+        **{name: value for name, value in vars(spec.data).items() if name not in idle},
         **vars(spec.runtime),
         "seed": spec.task.seed,
         "eps": spec.attack.eps,
@@ -139,6 +140,12 @@ def unread(settings: Options) -> dict[str, str]:
     needs: dict[str, str] = {}
     if settings.get("policy") != "randaugment":
         needs |= dict.fromkeys(("num_ops", "magnitude"), "--policy randaugment")
+    if settings.get("optimizer", "sgd") != "sgd":
+        needs |= dict.fromkeys(("momentum", "nesterov"), "--optimizer sgd")
+    if settings.get("size") is None:
+        needs |= dict.fromkeys(("resize", "squash", "interpolation"), "--size")
+    if not (framing := Preprocessing.of(settings)) or not framing.is_photographic:
+        needs["least_area"] = "photographs, with a --size above 64"
     if settings.get("heavy") != "ops":
         needs["extra_ops"] = "--heavy ops"
     if selection != "detector":

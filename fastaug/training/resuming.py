@@ -11,6 +11,7 @@ from typing import Any
 
 from fastaug.common.ranks import from_first_rank, world_size
 from fastaug.kernels.draws import derive_seed
+from fastaug.pipelines.presets import public_name
 from fastaug.runs.folder import Run
 from fastaug.runs.upgrade import DEFAULTS_OF_FORMAT_1
 from fastaug.training.options import Options, RunSpec, Runtime, names
@@ -59,7 +60,7 @@ def locate(options: Options, objects: Mapping[str, str]) -> Start:
     before, so such a run is resumed only if `out` names it. All ranks call this.
     """
     spec, given = resolve(**options), spelt_out(options)
-    command = json.loads(json.dumps({k: v for k, v in given.items() if k not in names(Runtime)}))
+    command = json.loads(json.dumps({k: public_name(v) for k, v in given.items() if k not in names(Runtime)}))
     context = {"ranks": world_size(), **{f"{name}_object": text for name, text in objects.items()}}
     wanted, out = identity(spec) | context, spec.runtime.out
     in_format_1 = identity(filled_in(given, DEFAULTS_OF_FORMAT_1)) | context
@@ -91,7 +92,8 @@ def locate(options: Options, objects: Mapping[str, str]) -> Start:
 
     folder, stored = from_first_rank(search)
     if stored:
-        spec = RunSpec.of({**stored, **vars(spec.runtime)})
+        with_secrets = {name: value for name, value in given.items() if value != public_name(value)}
+        spec = RunSpec.of({**stored, **vars(spec.runtime), **with_secrets})
     commands = [*(each for each in stored.get("commands", []) if each != command), command]
     settings = identity(spec) | context | {"commands": commands}
     return Start(Run(folder, together=True), spec, settings, stored)

@@ -3,28 +3,38 @@
 import hashlib
 import json
 import os
-from collections import ChainMap
 from pathlib import Path
 from typing import Any
 
 from fastaug.attacks.pgd import default_step_size
 from fastaug.common import checks, extras
-from fastaug.models.builtin import check_model_name
-from fastaug.pipelines.presets import stored_name
-from fastaug.runs.folder import Run, is_built_in, is_placeholder
-from fastaug.training.options import FIELDS, Options, RunSpec, Runtime, checked, names
+from fastaug.models.by_name import check_name, is_built_in, is_import_path
+from fastaug.models.timm_models import framing_of, has_batch_norm, is_timm, published_settings
+from fastaug.pipelines.presets import public_name, stored_name
+from fastaug.runs.folder import Run, is_placeholder
+from fastaug.training.options import FIELDS, DualAug, Options, Policy, RunSpec, Runtime, checked, flag, names
 from fastaug.training.policies import POLICIES
-from fastaug.training.recipes import RECIPES
+from fastaug.training.recipes import ADAMW, FINE_TUNING, FINE_TUNING_WITHOUT_BN, RECIPES
 from fastaug.training.registry import METHODS, row_of, unread
 
 DEFINING = tuple(name for name in FIELDS if name not in names(Runtime))
 SYNTHETIC: Options = {"model": "wrn-10-1", "epochs": 6, "probe_epochs": 6}
+_FRAMING = ("size", "resize", "squash", "interpolation")
+# What stops making sense when an option changes.
+_GOING_WITH = {
+    "data": ("limit", "labels", "unlabelled", "pixel_range", "hold_out"),
+    "size": ("resize",),
+    "optimizer": ("lr", "weight_decay"),
+    "eps": ("step_size",),
+    "steps": ("step_size",),
+    "method": names(Policy, DualAug),
+}
 
 
 def _with_whole_paths(options: Options) -> dict[str, Any]:
     """So that they find the same files from any working directory."""
     is_file = options.get("policy", "none") not in POLICIES and os.path.isfile(options["policy"])
-    paths = ("data", "unlabelled", "scorer", "backbone", *["policy"] * is_file)
+    paths = ("data", "unlabelled", "scorer", "backbone", "weights", "init", *["policy"] * is_file)
     return {
         name: stored_name(value) if name in paths and not is_placeholder(value) else value
         for name, value in options.items()
@@ -54,7 +64,37 @@ def _backbone(given: Options) -> Options:
     stored = Run(given["backbone"], together=True).settings()
     if not is_built_in(stored["model"]):  # a run folder is never trusted to name code
         raise ValueError(f"the backbone {given['backbone']} is not one of the built-in models")
-    return {name: stored[name] for name in ("data", "model", "size")}
+    return {name: stored[name] for name in ("data", "model", *_FRAMING)}
+
+
+def _earlier_run(given: Options) -> Options:
+    """All of its options, but for those that go with something that is now given anew."""
+    if "init" not in given:
+        return {}
+    stored = Run(given["init"], together=True).settings()
+    for name in ("data", "model", "method"):
+        is_own = is_placeholder(stored[name]) or (name == "model" and is_import_path(stored[name]))
+        if is_own and name not in given:
+            raise ValueError(
+                f"{given['init']} had its own {name}, {stored[name]}; give that again as {flag(name)}"
+            )
+    stale = {"pretrained", "weights", "init"}
+    for name, dependents in _GOING_WITH.items():
+        if given.get(name, stored[name]) != stored[name]:
+            stale |= {*dependents}
+    return {name: stored[name] for name in DEFINING if name not in stale and stored.get(name) is not None}
+
+
+def _model_defaults(chosen: Options) -> Options:
+    """A timm model's own framing, and the recipe for fine-tuning."""
+    model = chosen.get("model", "")
+    framing = framing_of(published_settings(model), chosen.get("size")) if is_timm(model) else {}
+    if not (chosen.get("pretrained") or chosen.get("weights")):
+        return framing
+    return {
+        **(FINE_TUNING_WITHOUT_BN if is_timm(model) and not has_batch_norm(model) else FINE_TUNING),
+        **framing,
+    }
 
 
 def method_defaults(method: str, data: str | None = "") -> Options:
@@ -66,16 +106,22 @@ def method_defaults(method: str, data: str | None = "") -> Options:
 
 
 def filled_in(given: Options, defaults: Options | None = None) -> RunSpec:
-    """An option comes from the first that has it: `given`, its backbone, its recipe, and its method's.
+    """An option comes from the first that has it: `given`, its backbone, its recipe, the run that it starts
+    from, its model, its optimiser and its method.
 
     `defaults` are those of an earlier release, where they differ from today's.
     """
-    chosen = ChainMap(dict(given), dict(_backbone(given)), dict(_recipe(given)))
-    method = chosen.get("method", FIELDS["method"].default)
-    implied = {"labels": None} if "unlabelled" in given else {}
-    spec = RunSpec.of(
-        {**(defaults or {}), **method_defaults(method, chosen.get("data")), **implied, **chosen}
-    )
+    chosen = {**_earlier_run(given), **_recipe(given), **_backbone(given), **given}
+    of_model = dict(_model_defaults(chosen))
+    if chosen.get("optimizer", of_model.get("optimizer")) != of_model.get("optimizer"):
+        of_model = {name: value for name, value in of_model.items() if name not in _GOING_WITH["optimizer"]}
+    chosen = of_model | chosen
+    of_method = method_defaults(chosen.get("method", FIELDS["method"].default), chosen.get("data"))
+    implied = {
+        **(ADAMW if chosen.get("optimizer") == "adamw" else {}),
+        **({"labels": None} if "unlabelled" in given else {}),
+    }
+    spec = RunSpec.of({**(defaults or {}), **of_method, **implied, **chosen})
     return spec.changed(
         step_size=spec.attack.step_size or default_step_size(spec.attack.eps, spec.attack.steps)
     )
@@ -90,8 +136,9 @@ def resolve(**options: Any) -> RunSpec:
     for name, reason in unread(spec.options()).items():
         if name in given:
             raise ValueError(reason)
-    if is_built_in(spec.task.model):
-        check_model_name(spec.task.model)
+    check_name(spec.task.model, pretrained=spec.task.pretrained)
+    if spec.task.init and (spec.task.pretrained or spec.task.weights):
+        raise ValueError("--init gives the first weights, so leave out --pretrained and --weights")
     if spec.runtime.tensorboard:
         extras.check("tensorboard")
     row_of(spec.task.method).build(spec, 2, (32, 32))  # the method checks its own
@@ -106,7 +153,7 @@ def as_read(settings: Options) -> dict[str, Any]:
 def identity(spec: RunSpec) -> dict[str, Any]:
     """The settings that define what is learnt, as config.json holds them."""
     options = as_read(spec.options())
-    defining = {name: options[name] for name in DEFINING}
+    defining = {name: public_name(options[name]) for name in DEFINING}
     if options["policy"] not in (None, *POLICIES):
         defining["policy_sha256"] = hashlib.sha256(Path(options["policy"]).read_bytes()).hexdigest()
     return json.loads(json.dumps(defining))

@@ -15,14 +15,14 @@ from fastaug.common.ranks import barrier, process_group, world_size
 from fastaug.kernels.dispatch import check_backend, default_backend
 from fastaug.kernels.draws import derive_seed
 from fastaug.methods.base import Method
-from fastaug.pipelines import summary
 from fastaug.pipelines.job import BatchTransform
+from fastaug.pipelines.presets import public_name
 from fastaug.runs.folder import Run, placeholder
 from fastaug.training.config_file import as_toml, with_file
 from fastaug.training.data import OwnData, RunData, change_in
 from fastaug.training.learner import Learner, OwnParts, training_on
 from fastaug.training.loop import Loop
-from fastaug.training.optimizer import OptimizerFactory
+from fastaug.training.optimizer import OPTIMIZERS, OptimizerFactory
 from fastaug.training.options import RunSpec
 from fastaug.training.pixel_check import with_proven_pixels
 from fastaug.training.registry import row_of
@@ -38,7 +38,7 @@ def train(
     *,
     model: str | nn.Module | None = None,
     method: str | Method | None = None,
-    optimizer: OptimizerFactory | None = None,
+    optimizer: str | OptimizerFactory | None = None,
     validation: Any = None,
     transform: BatchTransform | None = None,
     on_epoch: Callable[[dict[str, float]], object] | None = None,
@@ -54,7 +54,12 @@ def train(
     A run that was given objects resumes only if `out` names its folder. Under torchrun, all ranks call this.
     """
     own_data = OwnData(None if _is_name(data) else data, validation, transform)
-    own = OwnParts(_own("model", model, nn.Module), _own("method", method, Method), optimizer)
+    own = OwnParts(
+        _own("model", model, nn.Module),
+        _own("method", method, Method),
+        None if isinstance(optimizer, str) else optimizer,
+    )
+    options |= {"optimizer": optimizer} if isinstance(optimizer, str) else {}
     named = {"data": data, "model": model, "method": method}
     options = with_file(options | {k: v if _is_name(v) else placeholder(v) for k, v in named.items()})
     attack = (
@@ -95,8 +100,8 @@ def _refuse_twice_given(
     if own.optimizer is not None and not callable(own.optimizer):
         raise TypeError("optimizer must make an optimiser from parameters, as partial(AdamW, lr=1e-3) does")
     for whose, value, names in (
-        ("optimizer", own.optimizer, ("lr", "momentum", "nesterov", "weight_decay")),
-        ("transform", data.transform, ("flip",)),
+        ("optimizer", own.optimizer, ("optimizer", *OPTIMIZERS["sgd"][1])),
+        ("transform", data.transform, ("flip", "least_area")),
     ):
         if value is not None and (twice := [name for name in names if name in options]):
             raise ValueError(f"the {whose} that you gave decides {twice[0]}, so set it there")
@@ -143,14 +148,14 @@ def _fit(
 ) -> None:
     run, spec = start.run, start.spec
     data = RunData(spec, own_data, start.stored.get("classes"))
-    for line in summary(data.sources):
+    for line in data.describe():
         logger.info("%s", line)
     facts = data.facts()
     if change := change_in(start.stored, facts):
         raise ValueError(
             f"the data has changed since {run.folder} was trained on it: {change}; choose another --out"
         )
-    learner, _ = with_proven_pixels(spec, data, own)
+    learner, _ = with_proven_pixels(_without_first_weights(spec) if start.stored else spec, data, own)
     for loader in data.loaders:
         loader.preload()  # so that a damaged file is named before it can cost an epoch
     with run.locked(resuming=bool(start.stored)):
@@ -172,6 +177,11 @@ def _fit(
         own.model.load_state_dict(learner.model.state_dict())
 
 
+def _without_first_weights(spec: RunSpec) -> RunSpec:
+    """A run that resumes has its own, and may well have no connection."""
+    return spec.changed(pretrained=False, weights=None, init=None)
+
+
 def _execution(learner: Learner, data: RunData) -> dict[str, Any]:
     return {
         "device": str(learner.device),
@@ -185,8 +195,9 @@ def _execution(learner: Learner, data: RunData) -> dict[str, Any]:
 
 def _announce(learner: Learner, data: RunData, how: Mapping[str, Any], run: Run) -> None:
     task, (_, height, width) = learner.spec.task, data.shape.image
+    data_name = public_name(learner.spec.data.data) or "synthetic data"
     logger.info(
-        f"Training {task.model} with {task.method} on {learner.spec.data.data or 'synthetic data'}: "
+        f"Training {task.model} with {task.method} on {data_name}: "
         f"{data.loader.num_samples:,} images of {height}x{width} in {len(data.classes)} classes"
     )
     where = how["device"] if world_size() == 1 else f"{world_size()} {learner.device.type} ranks"

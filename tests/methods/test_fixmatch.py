@@ -7,6 +7,7 @@ from PIL import Image
 
 from fastaug.kernels.draws import Draws
 from fastaug.methods.base import Batch
+from fastaug.pipelines.holding_out import Pool
 from fastaug.pipelines.presets import open_data
 from fastaug.runs.folder import Run
 from fastaug.training.batches import semi_supervised
@@ -66,7 +67,7 @@ def test_the_average_follows_its_formula():
 
 def test_the_feed_cycles_a_balanced_subset_beside_two_crops():
     spec = resolve(method="fixmatch", labels=20, batch_size=10, limit=280, device="cpu")
-    batches = list(semi_supervised(spec, open_data(None)).batches(0))
+    batches = list(semi_supervised(spec, Pool(open_data(None))).batches(0))
     sizes = [[*map(len, (*each.views.values(), each.labels, each.indices))] for each in batches]
     assert sizes == [[10, 70, 70, 10, 70]] * 4
     assert torch.cat([each.labels for each in batches]).bincount().tolist() == [4] * 10

@@ -71,11 +71,11 @@ def test_a_checkpoint_without_a_checksum_is_held_against_its_model(tmp_path, cap
 def test_a_bad_held_out_image_does_not_cost_the_epoch(tmp_path, capsys):
     options = [*write_photos(tmp_path / "data", 64), "--pipeline", "stream"]
     assert run_train(tmp_path / "whole", *options) == 0
-    good = (damaged := tmp_path / "data/test/b/03.png").read_bytes()
+    good = (damaged := tmp_path / "data/test/b/05.png").read_bytes()
     damaged.write_bytes(good[:100])
     assert run_train(tmp_path / "run", *options) == 1
     message = capsys.readouterr().err
-    assert "03.png" in message and "The epoch is saved" in message
+    assert "05.png" in message and "The epoch is saved" in message
     damaged.write_bytes(good)
     assert run_train(tmp_path / "run", *options) == 0 and "Resuming: 8 of 24" in capsys.readouterr().err
     assert_same_run(tmp_path / "run", tmp_path / "whole")

@@ -60,6 +60,6 @@ def test_training_a_restart_and_evaluation(tmp_path):
     codes, log = on_two_nodes(nodes, "eval", f"runs/{run.name}", "--model", TROUBLED, "--measures", "fgsm")
     assert codes == [0, 0], log
     evaluation = json.loads((run / "eval.json").read_text())
-    assert evaluation["samples"] == 500 and 0 <= evaluation["fgsm"] <= evaluation["clean"]
+    assert evaluation["setting"]["samples"] == 500 and 0 <= evaluation["fgsm"] <= evaluation["clean"]
     assert evaluation["earlier"][0]["clean"] == pytest.approx(metrics_of(run)[-1]["accuracy"], abs=1 / 64)
     assert [path.name for path in second.iterdir()] == ["log"]

@@ -276,6 +276,7 @@ def test_a_wrong_option_gets_one_line_and_leaves_nothing(options, message, tmp_p
 
 
 @pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_a_gpu_learns_through_graphs(tmp_path):
     assert main(["train", "--out", str(tmp_path)]) == 0
     assert json.loads((tmp_path / "config.json").read_text())["graphs"]

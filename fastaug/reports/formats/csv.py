@@ -27,7 +27,7 @@ _MEASURES = (
 )
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """What a spreadsheet would run as a formula gets an apostrophe, also where it splits at semicolons."""
     return _FORMULA.sub(r"\1'", printable(value)) if isinstance(value, str) else value
 
@@ -79,5 +79,5 @@ def render(entries: Sequence[Entry]) -> str:
         }
         attackers = m.transfer_measures(cohorts[entry], entries) if entry in cohorts else []
         for figure in list(_figures(entry, [measure for measure, _ in attackers])) or [{}]:
-            writer.writerow({name: _inert(value) for name, value in (run | figure).items()})
+            writer.writerow({name: inert(value) for name, value in (run | figure).items()})
     return text.getvalue()

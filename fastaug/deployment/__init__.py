@@ -1,0 +1,1 @@
+"""Using a trained run: labelling images, and exporting its model."""

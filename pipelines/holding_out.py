@@ -1,0 +1,75 @@
+"""Keeping some of a source's samples from training, and knowing the same data again."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from fastaug.kernels.draws import derive_seed
+from fastaug.pipelines.decode.picture import Unreadable
+from fastaug.pipelines.order import balanced_subset, permutation
+from fastaug.pipelines.sources.base import Source
+
+_USUAL_SHARE, _USUAL_MOST = 0.1, 10_000
+_DIGESTED_FILES, _DIGESTED_ROWS, _DIGESTED_BYTES = 1 << 13, 1 << 17, 1 << 28
+
+
+class Pool(NamedTuple):
+    """The samples of a source that may be used: those at `indices`, or all."""
+
+    source: Source
+    indices: np.ndarray | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.source if self.indices is None else self.indices)
+
+    def limit(self, most: int | None = None) -> np.ndarray | int | None:
+        """`Loader`'s argument for a class-balanced subset of at most this many."""
+        if most is None or most >= self.size:
+            return self.indices
+        if self.indices is None:
+            return most
+        return self.indices[balanced_subset(self.source.labels[self.indices], most)]
+
+
+def usual_share(source: Source) -> float:
+    return min(_USUAL_SHARE, _USUAL_MOST / len(source))
+
+
+def held_out(source: Source, share: float) -> tuple[Pool, Pool]:
+    """The training samples, and this share of each class. A class of two or more is in both.
+
+    The choice depends on no run's seed, so that all runs on the same data are measured on the same images.
+    """
+    order = permutation(derive_seed("held out"), len(source))
+    order = order[source.labels[order].argsort(kind="stable")]
+    labels = source.labels[order]
+    sizes, place = np.bincount(labels)[labels], np.arange(len(order)) - labels.searchsorted(labels)
+    held = place < np.minimum(np.maximum((share * sizes).round(), 1), sizes - 1)
+    if not held.any():
+        raise ValueError(
+            f"{source.name} has one image in each class, so none can be held out; --hold-out 0 trains without"
+        )
+    return Pool(source, np.sort(order[~held])), Pool(source, np.sort(order[held]))
+
+
+def digest(pools: Iterable[Pool]) -> str:
+    """Of every label, and of every image of a small set or an even spread of a large one. Runs store it."""
+    total = hashlib.blake2b(digest_size=16)
+    for source, indices in pools:
+        samples = np.arange(len(source)) if indices is None else indices
+        total.update(source.labels[samples].astype("<i8").data)
+        if not source.repeatable:
+            continue  # its pixels may be new at every read
+        room, most = _DIGESTED_BYTES, _DIGESTED_FILES if source.encoded else _DIGESTED_ROWS
+        for index in samples[permutation(0, len(samples))[:most]].tolist():
+            with suppress(Unreadable):  # which the loader names, or skips
+                stored = source.read(index)
+                content = stored if isinstance(stored, bytes) else np.ascontiguousarray(stored).tobytes()
+                total.update(content)
+                if (room := room - len(content)) < 0:
+                    break
+    return total.hexdigest()
