@@ -12,7 +12,6 @@ test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The GPU tests, the commands and the benchmark suites on a simulated V100 and H100: see docs/testing.md.
-# The test that is left out trains the whole demo, which takes minutes there.
 simulated: .venv/.dev
 	for card in 70 90; do \
 		SIMULATED_CUDA=$$card OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m gpu \
