@@ -26,13 +26,16 @@ class Pool(NamedTuple):
     def size(self) -> int:
         return len(self.source if self.indices is None else self.indices)
 
-    def limit(self, most: int | None = None) -> np.ndarray | int | None:
-        """`Loader`'s argument for a class-balanced subset of at most this many."""
+    @property
+    def labels(self) -> np.ndarray:
+        return self.source.labels if self.indices is None else self.source.labels[self.indices]
+
+    def subset(self, most: int | None) -> "Pool":
+        """At most this many, balanced by class, as `Loader`'s `limit` takes them."""
         if most is None or most >= self.size:
-            return self.indices
-        if self.indices is None:
-            return most
-        return self.indices[balanced_subset(self.source.labels[self.indices], most)]
+            return self
+        places = balanced_subset(self.labels, most)
+        return Pool(self.source, places if self.indices is None else self.indices[places])
 
 
 def usual_share(source: Source) -> float:

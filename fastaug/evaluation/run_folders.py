@@ -75,12 +75,13 @@ def _unseen(
         return Pool(source), "test" if is_split else "all"
     if not (held_back := _shared("held_back", trained_on)):
         return Pool(source), "train"
-    if from_first_rank(lambda: digest([Pool(source)])) != held_back["of"]:
+    trained, held = held_out(source, held_back["share"])
+    if from_first_rank(lambda: digest([trained])) != held_back["of"]:
         raise ValueError(
             f"{source.name} has changed since training, so it is no longer known which images were held out; "
             "measure on other images with --data"
         )
-    return held_out(source, held_back["share"])[1], "test"
+    return held, "test"
 
 
 def evaluate_runs(
@@ -139,7 +140,7 @@ def evaluate_runs(
         pool.source,
         size=size,
         batch_size=batch_size,
-        limit=pool.limit(None if limit is None else checks.integer("limit", limit)),
+        limit=pool.subset(None if limit is None else checks.integer("limit", limit)).indices,
         device=device,
         pipeline=pipeline,
         skip_unreadable=skip_unreadable,

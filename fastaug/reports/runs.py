@@ -19,7 +19,17 @@ from fastaug.training.registry import unread
 CURVES = ("accuracy", "loss", "images_per_s")
 _OWN_FIGURES = ("heavy_kept", "confident", "similarity")  # which only some methods log
 _NOT_CONDITIONS = {
-    *("format_version", "commands", "seed", "classes", "channels", "held_out", "held_back", "sides"),
+    *(
+        "format_version",
+        "commands",
+        "seed",
+        "classes",
+        "channels",
+        "held_out",
+        "held_back",
+        "held_out_digest",
+        "sides",
+    ),
     *(*names(Runtime), *labels.OF_THE_METHOD),
 }
 _SHARED_WITH_A_PROBE = {"data", "data_digest", "model", "size", "limit", "labels", "samples"}

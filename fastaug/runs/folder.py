@@ -188,6 +188,10 @@ class Run:
         if is_main():
             self.evaluation.unlink(missing_ok=True)
 
+    def set_evaluation_aside(self, name: str) -> None:
+        if is_main() and self.evaluation.exists():
+            self.evaluation.replace(self.folder / f"eval-{name}.json")
+
     def save_evaluation(self, results: Mapping[str, Any]) -> None:
         _write_json(self.evaluation, results)
 

@@ -4,8 +4,10 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import WeightedRandomSampler
 
 from fastaug.augment.base import Compose, Transform
 from fastaug.augment.crops import RandomCrop, RandomHorizontalFlip, RandomResizedCrop
@@ -75,23 +77,28 @@ def reading(spec: RunSpec) -> dict[str, Any]:
     }
 
 
+def _evenly(labels: np.ndarray) -> WeightedRandomSampler:
+    """As many draws as there are samples, each class being equally likely."""
+    return WeightedRandomSampler((1 / np.bincount(labels)[labels]).tolist(), len(labels))
+
+
 def _loader(
-    spec: RunSpec, pool: Pool, *, batch_size: int | None = None, limit: int | None = None, **options: Any
+    spec: RunSpec, pool: Pool, *, batch_size: int | None = None, labelled: bool = False, **options: Any
 ) -> Loader:
     """Shuffled batches, all of one size so that one graph serves them."""
-    samples = min(pool.size, spec.data.limit or pool.size, limit or pool.size)
-    if samples < world_size():
+    data = spec.data
+    pool = pool.subset(min(data.limit or pool.size, (labelled and data.labels) or pool.size))
+    if pool.size < world_size():
         raise ValueError(f"there are fewer training images than the {world_size()} ranks")
-    options.setdefault("size", None if spec.data.is_photographic else spec.data.size)
+    options.setdefault("size", None if data.is_photographic else data.size)
     return Loader(
         pool.source,
-        min(batch_size or spec.optimizer.batch_size, samples // world_size()),
-        limit=pool.limit(samples),
-        shuffle=True,
+        min(batch_size or spec.optimizer.batch_size, pool.size // world_size()),
+        limit=pool.indices,
         drop_last=True,
         seed=spec.task.seed,
+        **({"sampler": _evenly(pool.labels)} if labelled and data.balance else {"shuffle": True}) | options,
         **reading(spec),
-        **options,
     )
 
 
@@ -105,14 +112,14 @@ def _cropping(spec: RunSpec, pool: Pool, least_area: float | None = None, view: 
 
 def cropped(spec: RunSpec, pool: Pool, least_area: float | None = None) -> Feed:
     transform = _cropping(spec, pool, least_area)
-    return Feed(images=_loader(spec, pool, limit=spec.data.labels, transform=transform))
+    return Feed(images=_loader(spec, pool, labelled=True, transform=transform))
 
 
 def uncropped(spec: RunSpec, pool: Pool) -> Feed:
     """For a policy that comes before the crop. Photographs are cropped all the same, to share a batch."""
     if spec.data.is_photographic:
         return cropped(spec, pool)
-    return Feed(images=_loader(spec, pool, limit=spec.data.labels))
+    return Feed(images=_loader(spec, pool, labelled=True))
 
 
 def for_probe(spec: RunSpec, pool: Pool) -> Feed:
@@ -123,7 +130,7 @@ def transformed(spec: RunSpec, pool: Pool, transform: BatchTransform) -> Feed:
     """With a user's own transform in place of the crop and flip."""
     if isinstance(transform, Transform):
         transform = Compose([transform], backend=spec.runtime.backend)
-    return Feed(images=_loader(spec, pool, limit=spec.data.labels, transform=transform, size=spec.data.size))
+    return Feed(images=_loader(spec, pool, labelled=True, transform=transform, size=spec.data.size))
 
 
 def two_crops(spec: RunSpec, pool: Pool) -> Feed:

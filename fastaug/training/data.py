@@ -63,7 +63,9 @@ class RunData:
         self.validation = evaluation_loader(
             self._validation.source,
             batch_size=spec.optimizer.batch_size,
-            limit=self._validation.limit(spec.data.limit or (None if self.held_out else _STAND_IN_SAMPLES)),
+            limit=self._validation.subset(
+                spec.data.limit or (None if self.held_out else _STAND_IN_SAMPLES)
+            ).indices,
             size=spec.data.preprocessing,
             **batches.reading(spec),
         )
@@ -83,8 +85,8 @@ class RunData:
         return from_first_rank(self._facts)
 
     def _facts(self) -> dict[str, Any]:
-        read = dict.fromkeys([next(iter(self.feed.loaders.values())), self.loader, self.validation])
-        whole = self._held_back and digest([Pool(self._train.source)])
+        read = dict.fromkeys([next(iter(self.feed.loaders.values())), self.loader])
+        whole = self._held_back and digest([self._train])
         return {
             "classes": self.classes,
             "channels": self.shape.image[0],
@@ -92,15 +94,16 @@ class RunData:
             "samples": self.loader.num_samples,
             "held_out": self.held_out,
             "data_digest": digest(Pool(loader.source, loader.job.samples) for loader in read),
+            "held_out_digest": digest([Pool(self.validation.source, self.validation.job.samples)]),
             # Evaluation holds out the same images again, which it can only while the source is unchanged.
             "held_back": {"share": self._held_back, "of": whole} if self._held_back else None,
         }
 
 
 def change_in(stored: Mapping[str, Any], facts: Mapping[str, Any]) -> str | None:
-    """How the data differs from that of a stored run. Runs of format 1 have no digest."""
+    """How the training data differs from that of a stored run. Runs of format 1 have no digest."""
     for name, value in facts.items():
-        if stored.get(name) not in (None, value):
+        if name != "held_out_digest" and stored.get(name) not in (None, value):
             return (
                 "its images or labels differ"
                 if name in ("data_digest", "held_back")

@@ -162,6 +162,12 @@ def _fit(
         loop = Loop(learner, data, run, on_epoch)
         if start.stored:
             loop.resume()
+        # These may change, so that a damaged image can be mended without losing the training.
+        if (earlier := start.stored.get("held_out_digest")) not in (None, facts["held_out_digest"]):
+            logger.warning(
+                "The held-out images have changed; finished epochs were measured on the earlier ones"
+            )
+            run.set_evaluation_aside(earlier[:8])
         if not loop.finished and (learner.step.graphs or learner.step.compile):
             choose_fast_paths(learner.step, data.feed.first_batch(), race=spec.runtime.compile == "auto")
         execution = _execution(learner, data)

@@ -108,7 +108,7 @@ def test_onnx_and_pt2_run_without_fastaug(trained, extra, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     notes = json.loads(done.stdout)
-    assert notes["classes"] == list(CLASSES) and notes["preprocessing"]["interpolation"] == "bicubic"
+    assert notes["classes"] == list(CLASSES) and notes["preprocessing"]["size"] == 32
     for name in ("onnx.npy", "pt2.npy"):
         np.testing.assert_allclose(np.load(tmp_path / name), fa.load_model(run)(images).detach(), atol=1e-4)
 

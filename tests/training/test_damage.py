@@ -22,7 +22,7 @@ def write_photos(root, count=24):
     return ["--data", str(root), "--method", "standard", "--batch-size", "8"]
 
 
-@pytest.mark.parametrize("changed", ["y_train", "y_test", "x_train", "x_test"])
+@pytest.mark.parametrize("changed", ["y_train", "x_train"])
 def test_changed_data_is_refused(changed, tmp_path, capsys):
     images, labels = np.random.default_rng(0).integers(256, size=(32, 8, 8, 3), dtype="u1"), np.arange(32) % 2
     arrays = {"x_train": images, "y_train": labels, "x_test": images, "y_test": labels}
@@ -34,6 +34,16 @@ def test_changed_data_is_refused(changed, tmp_path, capsys):
     assert run_train(*options) == 1 and "the data has changed" in capsys.readouterr().err
     np.savez(data, **arrays)
     assert run_train(*options) == 0 and contents(tmp_path / "run") == before
+
+
+def test_changed_held_out_labels_are_measured_anew(tmp_path, capsys):
+    labels = np.arange(64) % 2
+    images = np.broadcast_to(200 * labels[:, None, None, None], (64, 8, 8, 3)).astype("u1")
+    for truth, accuracy in ((labels, "100.0%"), (1 - labels, "0.0%")):
+        np.savez(data := tmp_path / "data.npz", x_train=images, y_train=labels, x_test=images, y_test=truth)
+        assert run_train(tmp_path / "run", "--data", str(data), "--method", "standard", "--epochs", "12") == 0
+        assert f"Clean {accuracy}" in " ".join(capsys.readouterr().out.split())
+    assert len(list((tmp_path / "run").glob("eval*.json"))) == 2
 
 
 def flip_a_bit(path, place):
