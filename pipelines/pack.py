@@ -135,7 +135,7 @@ def _write(file: BinaryIO, source: Source, encoder: _Encoder, packed: Packed) ->
         count += 1
     if not count:
         raise ValueError(f"no image of {source.name} could be packed; the first: {packed.skipped[0]}")
-    rows["f1"][:count] = source.labels_of(kept[:count])
+    rows["f1"][:count] = beton.NO_LABEL if source.label_kind == "none" else source.labels_of(kept[:count])
     names = source.names if source.names and len(source.names) > rows["f1"].max() else None
     facts = json.dumps({"classes": names, "channels": source.channels}).encode()
     note = np.array([(beton.NOTE_MARK, beton.NOTE_VERSION, end, len(facts))], beton.NOTE)
@@ -190,6 +190,8 @@ def pack(
     sources = _destinations(source, Path(out).expanduser(), split)
     for path, opened in sources.items():
         _check_free(path, overwrite)
+        if opened.label_kind != "none":
+            opened.require_classes("packing")
         opened.set_pixel_range(pixel_range)
     results = [Packed(path) for path in sources]
     with ExitStack() as drafts:

@@ -16,6 +16,7 @@ from fastaug.pipelines.decode.picture import check_size, decode, naming
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.labels import class_ids, few
 
+NO_LABEL = -1  # of every sample in a file of unlabelled images
 SUFFIXES = (".beton", ".ffcv")
 VERSION = 2
 HEADER = np.dtype(
@@ -99,7 +100,10 @@ class BetonSource(Source):
                 row_type(kinds), HEADER.itemsize + descriptors.nbytes, int(header["samples"])
             )
             self._locate(rows[f"f{self.image_field}"], int(header["table"]))
-            self.labels, _ = class_ids(rows[f"f{label_field}"], "its samples")
+            if ((labels := rows[f"f{label_field}"]) == NO_LABEL).all():
+                self.set_unlabelled(len(labels))
+            else:
+                self.labels, _ = class_ids(labels, "its samples")
             self._read_note(descriptors["arguments"][label_field])
         self.encoded = bool(self.is_jpeg.all()) and self.channels == 3
         if not self.is_jpeg.any() and (self.sizes == self.sizes[0]).all():
@@ -176,7 +180,7 @@ class BetonSource(Source):
             self.names = None if facts["classes"] is None else [str(name) for name in facts["classes"]]
         except (ValueError, KeyError, TypeError):
             raise ValueError("its record of the classes is damaged") from None
-        if self.names is not None and len(self.names) <= self.labels.max():
+        if self.names is not None and len(self.names) <= self.labels.max(initial=0):
             raise ValueError(f"it has the label {self.labels.max()} but only {len(self.names)} class names")
 
     def read_together(self, indices: np.ndarray, out: np.ndarray) -> np.ndarray | None:

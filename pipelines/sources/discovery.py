@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from importlib import import_module
@@ -13,19 +14,19 @@ from braceexpand import braceexpand
 from torch import Tensor
 from torch.utils.data import IterableDataset
 
-from fastaug.pipelines.sources import formats
+from fastaug.pipelines.sources import digits, formats, huggingface
 from fastaug.pipelines.sources.arrays import ArraySource, as_array
 from fastaug.pipelines.sources.base import Source, checked
-from fastaug.pipelines.sources.columnar import layout as columnar
 from fastaug.pipelines.sources.downloads import DOWNLOADS, fetch
 from fastaug.pipelines.sources.labels import class_ids
-from fastaug.pipelines.sources.layout import rule
-from fastaug.pipelines.sources.layout.classes import Known
-from fastaug.pipelines.sources.layout.names import is_clutter
+from fastaug.pipelines.sources.layout import rule, zips
+from fastaug.pipelines.sources.layout.classes import Known, open_unlabelled
+from fastaug.pipelines.sources.layout.names import is_clutter, is_picture, suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
 from fastaug.pipelines.sources.remote.urls import is_url
 from fastaug.pipelines.sources.splits import HELD_OUT, TRAIN, WHOLE, Split, choose, split_named, split_within
-from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, chosen_in
+from fastaug.pipelines.sources.tables import reading as tables
+from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, Columns, chosen_in
 from fastaug.pipelines.sources.torch_datasets import open_dataset
 
 
@@ -39,7 +40,7 @@ def _is_name(source: Any) -> bool:
 
 def _matches(source: str | os.PathLike[str]) -> list[Path]:
     """What a path names. It may have a shell's wildcards, {a,b} and {000..127}, and WebDataset's a::b."""
-    if (path := Path(source).expanduser()).exists():
+    if zips.exists(path := Path(source).expanduser()):
         return [path]
     try:
         names = [name for part in os.fspath(source).split("::") for name in braceexpand(part, escape=False)]
@@ -47,7 +48,7 @@ def _matches(source: str | os.PathLike[str]) -> list[Path]:
         names = [str(path)]
     paths = []
     for name in map(os.path.expanduser, names):
-        matched = [name] if os.path.exists(name) else sorted(glob.glob(name))
+        matched = [name] if zips.exists(Path(name)) else zips.matching(name)
         if not matched:
             known = f", and is not one of the names {', '.join(DOWNLOADS)}" if len(names) == 1 else ""
             raise FileNotFoundError(f"{name} does not exist{known}")
@@ -58,13 +59,14 @@ def _matches(source: str | os.PathLike[str]) -> list[Path]:
 
 
 def _names_classes(path: Path) -> bool:
-    return glob.has_magic(path.name) and not path.exists()
+    return glob.has_magic(path.name) and not zips.exists(path) and suffix_of(path.name) != zips.SUFFIX
 
 
 def _with_choice(source: str, choice: Choice) -> dict[str, Split]:
-    if Path(source).expanduser().is_dir():
-        files = columnar.files_under(Folder(Path(source).expanduser()))
-        found = formats.with_columns(files, source, choice, were_listed=False)
+    if zips.is_dir(path := Path(source).expanduser()):
+        found = rule.with_columns(folder := Folder(path), choice)
+        if not found and choice == Choice(label=""):
+            return {WHOLE: Split(partial(open_unlabelled, folder), labelled=False)}
     else:
         found = formats.with_columns(_matches(source), source, choice, were_listed=True)
     if not found:
@@ -79,21 +81,28 @@ def _at_path(source: str | os.PathLike[str], known: Known) -> dict[str, Split]:
     if not source:
         raise ValueError("the path of the data is empty")
     path = fetch(os.fspath(source)) if _is_name(source) else Path(source).expanduser()
-    if path.is_dir():
+    if zips.is_dir(path):
         return rule.in_folder(Folder(path), known)
-    if path.exists():
-        return formats.with_columns([path], source, were_listed=True) or formats.in_files([path])
+    if zips.exists(path):
+        return _of_one_kind([path], source) or formats.in_files([path])
     matches = _matches(source)
-    folders = [each for each in matches if each.is_dir()]
-    files = [each for each in matches if not each.is_dir()]
+    folders = [each for each in matches if zips.is_dir(each)]
+    files = [each for each in matches if each not in folders]
     if any(Folder(each).holds_pictures for each in folders) or not files:
         return rule.in_matches(folders, known, are_classes=_names_classes(path))
     return _listed(files, source)
 
 
+def _of_one_kind(files: Sequence[Path], origin: str) -> dict[str, Split]:
+    if all(is_picture(path.name) for path in files):
+        return tables.in_pair(files, None)
+    return formats.with_columns(files, origin, were_listed=True) or digits.in_files(files)
+
+
 def _listed(files: Sequence[Path], origin: str) -> dict[str, Split]:
-    found = formats.with_columns(files, origin, were_listed=True)
-    return found or formats.among_files(files, were_listed=True)
+    if all(map(zips.is_archive, files)):
+        return rule.in_matches(files, lambda: None, are_classes=False)
+    return _of_one_kind(files, origin) or formats.among_files(files, were_listed=True)
 
 
 def _is_arrays(source: Any) -> bool:
@@ -105,6 +114,11 @@ def _is_arrays(source: Any) -> bool:
     )
 
 
+def _is_pair_of_paths(paths: Any) -> bool:
+    """Whether it is (paths, labels), and not a list of two samples that each start with a path."""
+    return tables.are_paths(paths) and (not isinstance(paths, tuple) or all(map(_is_path, paths)))
+
+
 def _open_arrays(images: Any, labels: Any) -> Source:
     if isinstance(images, np.ndarray | Tensor):
         return ArraySource(images, labels)
@@ -114,6 +128,31 @@ def _open_arrays(images: Any, labels: Any) -> Source:
     source = open_dataset(list(zip(images, ids.tolist(), strict=True)))
     source.names = names
     return source
+
+
+def _in_frame(frame: Any) -> dict[str, Split]:
+    """A DataFrame names its image files, unless it holds the images as one read from Parquet does."""
+    cells = tables.frame_cells(frame)
+    if not len(frame):
+        raise ValueError("the DataFrame has no rows")
+    holders = [name for name, column in cells.items() if huggingface.is_image(column[0])]
+    if not holders:
+        return tables.in_cells(cells, "the DataFrame")
+    columns = Columns(list(cells), "the DataFrame", NO_CHOICE, is_file=False)
+    images = [
+        each["bytes"] if isinstance(each, dict) else each for each in cells[columns.only("image", holders)]
+    ]
+    column, named = columns.split(cells.__getitem__, holders)
+    labels = cells[columns.label([*holders, column]) or columns.only("label", [])]
+    rows = (
+        {WHOLE: range(len(images))}
+        if named is None
+        else {each: np.flatnonzero(named == each) for each in named.tolist()}
+    )
+    return {
+        split: Split(partial(_open_arrays, [images[row] for row in some], [labels[row] for row in some]))
+        for split, some in rows.items()
+    }
 
 
 def _find(source: Any, known: Known) -> dict[str, Split]:
@@ -130,6 +169,12 @@ def _find(source: Any, known: Known) -> dict[str, Split]:
         return _listed(
             [path for each in source for path in _matches(each)], "::".join(map(os.fspath, source))
         )
+    if tables.is_frame(source):
+        return _in_frame(source)
+    if huggingface.is_dataset_dict(source):
+        return huggingface.splits_of(source, open_dataset)
+    if isinstance(source, list | tuple) and len(source) == 2 and _is_pair_of_paths(source[0]):
+        return tables.in_pair(*source)
     if _is_arrays(source):
         return {WHOLE: Split(partial(_open_arrays, *source))}
     kinds = "a path, (images, labels) or a map-style Dataset"
@@ -140,12 +185,26 @@ def _find(source: Any, known: Known) -> dict[str, Split]:
     return {WHOLE: Split(partial(open_dataset, source))}
 
 
+def _training_table(source: str) -> Split | None:
+    """For val.csv, the training split in train.csv."""
+    name, choice = chosen_in(source)
+    path = Path(name).expanduser()
+    if split_within(path.stem) not in HELD_OUT:
+        return None
+    stem = re.sub("[A-Za-z]+", lambda word: TRAIN if split_named(word[0]) else word[0], path.stem)
+    if not zips.is_file(training := path.with_stem(stem)):
+        return None
+    return formats.with_columns([training], name, choice, were_listed=False).get(TRAIN)
+
+
 def _training_beside(source: Any) -> Split | None:
     if not _is_path(source) or is_url(source):
         return None
     path = Path(os.path.abspath(Path(source).expanduser()))
+    if suffix_of(path.name) in formats.TABLES or "#" in path.name:
+        return _training_table(os.fspath(source))
     folder = path.parent if _names_classes(path) else path
-    return rule.training_beside(folder, holds_classes=folder != path) if folder.is_dir() else None
+    return rule.training_beside(folder, holds_classes=folder != path) if zips.is_dir(folder) else None
 
 
 def _survey(source: Any, classes: Sequence[str] | None = None) -> tuple[dict[str, Split], Split | None]:
@@ -153,7 +212,7 @@ def _survey(source: Any, classes: Sequence[str] | None = None) -> tuple[dict[str
     beside = _training_beside(source)
     known = cache(lambda: classes or (beside.classes() if beside and beside.classes else None))
     found = _find(source, known)
-    return found, beside if WHOLE in found else None
+    return found, None if TRAIN in found else beside
 
 
 def _usable(found: dict[str, Split]) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from fastaug.pipelines.sources import beton, cifar, numpy_files
+from fastaug.pipelines.sources import beton, cifar, digits, numpy_files
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.columnar import files as columnar_files
 from fastaug.pipelines.sources.columnar.layout import splits_among
@@ -16,6 +16,8 @@ from fastaug.pipelines.sources.overview import passed_over
 from fastaug.pipelines.sources.parts import Part
 from fastaug.pipelines.sources.shards.webdataset import ShardSource
 from fastaug.pipelines.sources.splits import WHOLE, Split, choose, split_within
+from fastaug.pipelines.sources.tables import reading as tables
+from fastaug.pipelines.sources.tables import text
 from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice
 
 _Opener = Callable[[Sequence[Path]], dict[str, Split]]
@@ -38,6 +40,7 @@ FORMATS = {
     ".npz": Format(lambda paths: numpy_files.in_npz(paths[0]), has_extras=True),
     ".npy": Format(_whole(numpy_files.open_npy), has_parts=True, has_extras=True),
 }
+TABLES = (*text.SUFFIXES, *columnar_files.SUFFIXES)
 
 
 def is_data(name: str) -> bool:
@@ -51,10 +54,20 @@ def in_folder(folder: Folder) -> list[Path]:
 def with_columns(
     paths: Sequence[Path], origin: str, choice: Choice = NO_CHOICE, *, were_listed: bool
 ) -> dict[str, Split]:
-    """The splits in Parquet or Arrow files; none if these are other files."""
-    if not paths or any(suffix_of(path.name) not in columnar_files.SUFFIXES for path in paths):
+    """The splits in tables, Parquet or Arrow files; none if these are other files."""
+    suffixes = {suffix_of(path.name) for path in paths}
+    if not paths or not suffixes <= set(TABLES):
         return {}
-    return splits_among([Part(path) for path in paths], origin, choice, were_listed=were_listed)
+    if suffixes.isdisjoint(text.SUFFIXES) and columnar_files.holds_images(Part(paths[0])):
+        return splits_among([Part(path) for path in paths], origin, choice, were_listed=were_listed)
+    return tables.in_files(paths, origin, choice, were_listed=were_listed)
+
+
+def published_in(folder: Folder) -> dict[str, Split]:
+    """The splits of CIFAR, MNIST or SVHN among a folder's own files."""
+    return cifar.in_folder(folder.path, folder.other_files) or digits.in_folder(
+        folder.path, folder.other_files
+    )
 
 
 def in_files(paths: Sequence[Path]) -> dict[str, Split]:
@@ -67,9 +80,14 @@ def in_files(paths: Sequence[Path]) -> dict[str, Split]:
         return format.splits(paths)
     if len(paths) > 1:
         raise ValueError(f"cannot tell which of these to read, so name one: {few(paths)}")
-    if name.endswith((".zip", ".gz", *cifar.ARCHIVES)):
+    if name.endswith((".xls", ".xlsx", ".ods", ".json", ".jsonl")):
+        raise ValueError(f"{first} cannot be read as a table; save it as CSV, or pass it as a DataFrame")
+    if name.endswith((".gz", *cifar.ARCHIVES)):
         raise ValueError(f"{first} is compressed and is not CIFAR; unpack it first")
-    raise ValueError(f"{first} is not a data set; expected a folder, a CIFAR archive or {', '.join(FORMATS)}")
+    kinds = ", ".join((".zip", ".csv", ".parquet", ".arrow", *FORMATS))
+    raise ValueError(
+        f"{first} is not a data set; expected a folder, the files of CIFAR, MNIST or SVHN, or {kinds}"
+    )
 
 
 def _open(paths: Sequence[Path], left: Sequence[Path] = ()) -> Source:

@@ -43,7 +43,7 @@ def _counted(count: int, one: str, many: str) -> str:
 
 def _has_labels(source: Source) -> bool:
     """A Dataset that is called would have to read every item for them."""
-    return source.repeatable or "labels" in vars(source)
+    return source.label_kind == "classes" and (source.repeatable or "labels" in vars(source))
 
 
 def _split_lines(split: str, source: Source) -> Iterator[str]:
@@ -53,7 +53,7 @@ def _split_lines(split: str, source: Source) -> Iterator[str]:
         least, most = (f"{source.classes[at]} ({sizes[at]:,})" for at in (sizes.argmin(), sizes.argmax()))
         even = sizes.min() == sizes.max()
         line += f"; {sizes[0]:,} in each class" if even else f"; smallest class {least}, largest {most}"
-    yield line
+    yield line + "; no labels" * (source.label_kind == "none")
     if files := passed_over(source).files:
         kinds = [f"{count:,} {suffix or 'without an extension'}" for suffix, count in files.most_common()]
         yield f"{split}: passed over {_counted(files.total(), 'file', 'files')}: {few(kinds, _SHOWN)}"

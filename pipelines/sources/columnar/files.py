@@ -70,6 +70,10 @@ def image_columns(schema: Any) -> list[str]:
     return [name for name in found if features.get(name, {}).get("_type") == "Image"] or found
 
 
+def holds_images(part: Part) -> bool:
+    return bool(image_columns(schema_of(part)))
+
+
 def read_columns(part: Part, columns: Sequence[str]) -> tuple[int, dict[str, list[Any]]]:
     """The number of rows, and the values of some small columns."""
     import pyarrow

@@ -17,7 +17,7 @@ from fastaug.pipelines.sources.layout.tree import Folder
 from fastaug.pipelines.sources.overview import passed_over
 from fastaug.pipelines.sources.parts import Part
 from fastaug.pipelines.sources.splits import OTHER, TRAIN, WHOLE, Split, split_in_name, split_named
-from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, splits_in
+from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, Columns
 
 _NUMBERED = re.compile(r"(.+?)-\d{5}-of-\d{5}.*")  # the Hub's SPLIT-00000-of-00002
 _STATE = "state.json"
@@ -94,11 +94,9 @@ def _is_labelled(part: Part, schema: Schema) -> bool:
     return not labels or not all(map(has_no_label, labels))
 
 
-def _in_column(parts: Sequence[Part], column: str, is_chosen: bool) -> list[str]:
-    values = {value for part in parts for value in files.read_columns(part, [column])[1][column]}
-    splits = splits_in(column, list(values))
-    if splits is None and is_chosen:
-        raise ValueError(f"the column {column} of {parts[0].name} names no split, such as train or test")
+def _in_column(parts: Sequence[Part], column: str, origin: str, choice: Choice) -> list[str]:
+    values = list({value for part in parts for value in files.read_columns(part, [column])[1][column]})
+    _, splits = Columns([column], origin, choice).split(lambda _: values, ())
     return [] if splits is None else sorted(set(splits.tolist()))
 
 
@@ -122,7 +120,7 @@ def splits_among(
     for split, group in groups.items():
         schema = Schema(group[0], choice, origin)
         classes = partial(list, schema.classes) if schema.classes else None
-        if split == WHOLE and schema.split and (inner := _in_column(group, schema.split, bool(choice.split))):
+        if split == WHOLE and schema.split and (inner := _in_column(group, schema.split, origin, choice)):
             if OTHER in inner:
                 left.append(f"the rows of {origin} whose {schema.split} is not train, val or test")
             labelled = schema.label is not None

@@ -75,7 +75,7 @@ class ColumnarSource(Source):
             count, values = files.read_columns(part, wanted)
             kept = np.arange(count)
             if split and first.split:
-                kept = np.flatnonzero(splits_in(first.split, values[first.split]) == split)
+                kept = np.flatnonzero(splits_in(first.split, values[first.split], True) == split)
             self._counts.append(count)
             rows.append(kept)
             labels += [values[first.label][row] if first.label else None for row in kept.tolist()]

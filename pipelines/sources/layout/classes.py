@@ -7,16 +7,15 @@ from typing import NamedTuple
 
 from fastaug.pipelines.sources import formats
 from fastaug.pipelines.sources.base import Source
-from fastaug.pipelines.sources.folders import by_class, images_in
+from fastaug.pipelines.sources.folders import by_class, file_source, images_in
 from fastaug.pipelines.sources.labels import few, ids_of, in_class_order
-from fastaug.pipelines.sources.layout import lists
-from fastaug.pipelines.sources.layout.names import suffix_of
+from fastaug.pipelines.sources.layout import lists, zips
+from fastaug.pipelines.sources.layout.names import CONTAINERS, suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
 from fastaug.pipelines.sources.overview import passed_over
 from fastaug.pipelines.sources.splits import Split, split_in_name
 
 Known = Callable[[], Sequence[str] | None]  # the classes that the user or the training split has given
-_CONTAINERS = frozenset({"images", "imgs", "jpegimages", "dataset", "meta", "metadata", "annotations"})
 _TABLES = frozenset({".csv", ".tsv", ".json", ".jsonl", ".mat", ".parquet", ".txt", ".xls", ".xlsx", ".xml"})
 
 
@@ -27,7 +26,7 @@ class Level(NamedTuple):
 
 def is_container(folder: Folder) -> bool:
     """Whether it is named for the kind of files in it, and so says nothing of what they show."""
-    return folder.name.lower() in _CONTAINERS
+    return folder.name.lower() in CONTAINERS
 
 
 def are_known(folders: Sequence[Folder], known: Known) -> bool:
@@ -56,6 +55,8 @@ def class_folders(folders: Sequence[Folder]) -> list[Folder]:
 def _only_wraps(inner: Folder, outer: Folder) -> bool:
     """images/ in a split, or train.zip unpacked into a folder of its own name."""
     named, outer_named = split_in_name(inner.name), split_in_name(outer.name)
+    if inner.name == outer.name and zips.is_archive(outer.path):  # a folder that was zipped whole
+        return True
     return is_container(inner) or bool(named and outer_named and named.split == outer_named.split)
 
 
@@ -100,7 +101,8 @@ def _check_lone_class(way: list[Folder], only: Folder) -> None:
     if beside := beside + way[-1].pictures:
         raise ValueError(
             f"{only} is the only folder of images, and lies beside {few(beside)}. Put the images in one "
-            f"subfolder for each class or, if they are all of one class, give the path {as_classes(way[-1])}"
+            f"subfolder for each class, or give the path of a table of labels. If they have no labels, "
+            f"give the path {only}; if they are all of one class, give the path {as_classes(way[-1])}"
         )
 
 
@@ -146,7 +148,26 @@ def _unlabelled(folder: Folder) -> ValueError:
         advice += (
             f". If {folder.name} is itself a class, give the path {as_classes(Folder(folder.path.parent))}"
         )
-    return ValueError(f"the images in {folder} have no labels; {advice}")
+    return ValueError(
+        f"the images in {folder} have no labels; {advice}. To read them as they are, give the path {folder}"
+    )
+
+
+def open_unlabelled(folder: Folder) -> Source:
+    source = file_source(folder.path, images_in(folder), None)
+    passed_over(source).count(name for each in folder.walk() for name in each.other_files)
+    return source
+
+
+def is_unlabelled(root: Folder, known: Known) -> bool:
+    """Whether all its images lie in one folder that is not named for a class, and no file labels them."""
+    flat = unwrapped(root)
+    if not flat.has_pictures or flat.branches or formats.in_folder(flat) or lists.labels_for(root, flat):
+        return False
+    beside = len(root.subfolders) > 1 or any(
+        _is_table(name) or formats.is_data(name) for name in root.other_files
+    )
+    return flat is root or not (beside or are_known([flat], known))
 
 
 def _level(top: Folder, known: Known, is_split: bool) -> Level:

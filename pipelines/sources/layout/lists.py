@@ -10,6 +10,7 @@ from fastaug.pipelines.decode.picture import naming
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.folders import by_class, images_in
 from fastaug.pipelines.sources.labels import class_name, few, in_class_order
+from fastaug.pipelines.sources.layout import zips
 from fastaug.pipelines.sources.layout.names import is_picture, suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
 from fastaug.pipelines.sources.overview import passed_over
@@ -24,7 +25,7 @@ _Line = tuple[str, str]  # what an error calls it, and its text
 
 def _lines(path: Path) -> Iterator[_Line]:
     with naming(name := str(path)):
-        text = path.read_text("utf-8-sig")
+        text = zips.read_bytes(path).decode("utf-8-sig")
     for number, line in enumerate(text.splitlines(), 1):
         if _FIELD.search(line):
             yield f"line {number} of {name}", line
@@ -61,7 +62,7 @@ def labels_for(folder: Folder, flat: Folder) -> Path | None:
     path, named = folder.path.absolute(), split_in_name(folder.name)
     above = (path, *path.parents[:_SOLUTION_DEPTH]) if named else (path,)
     solutions = (each / f"LOC_{named.split if named else 'val'}_solution.csv" for each in above)
-    return next((file for file in (path / _TINY_IMAGENET, *solutions) if file.is_file()), None)
+    return next((file for file in (path / _TINY_IMAGENET, *solutions) if zips.is_file(file)), None)
 
 
 def open_labelled(root: Path, flat: Folder, labels: Path) -> Source:

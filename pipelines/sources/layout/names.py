@@ -13,6 +13,7 @@ _OTHER_PICTURES = (
 _RARE_SPELLINGS = ".avifs .heics .heifs .j2c .jpc .jif .rgb .rgba .bw .icb .vda .vst .ico .icns .pfm"
 FOREIGN = frozenset(f"{_CAMERA_RAW} {_OTHER_PICTURES}".split()) - SUFFIXES  # pictures that cannot be read
 PICTURES = SUFFIXES | FOREIGN | frozenset(_RARE_SPELLINGS.split())
+CONTAINERS = frozenset({"images", "imgs", "jpegimages", "dataset", "meta", "metadata", "annotations"})
 _CLUTTER = frozenset(
     {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
     | {"Thumbs.db", "desktop.ini", "Icon\r"}

@@ -19,8 +19,9 @@ from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.columnar import layout as columnar
 from fastaug.pipelines.sources.downloads import DOWNLOADS
 from fastaug.pipelines.sources.labels import few, ids_of
-from fastaug.pipelines.sources.layout import classes, lists
+from fastaug.pipelines.sources.layout import classes, lists, zips
 from fastaug.pipelines.sources.layout.classes import Known, Level, one_split
+from fastaug.pipelines.sources.layout.names import suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
 from fastaug.pipelines.sources.overview import passed_over
 from fastaug.pipelines.sources.splits import (
@@ -33,14 +34,13 @@ from fastaug.pipelines.sources.splits import (
     split_in_name,
     split_named,
 )
+from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice
 
 _PUBLISHED = (*cifar.FOLDERS, DOWNLOADS["tiny-imagenet"].folder)
 
 
 def _holds_data(folder: Folder) -> bool:
-    return any(
-        formats.in_folder(each) or cifar.in_folder(each.path, each.other_files) for each in folder.walk()
-    )
+    return any(formats.in_folder(each) or formats.published_in(each) for each in folder.walk())
 
 
 def _with_samples(root: Folder) -> list[Folder]:
@@ -167,7 +167,7 @@ def _splits(root: Folder, known: Known) -> dict[str, Split]:
 
 
 def _search(root: Folder, known: Known) -> dict[str, Split]:
-    if found := cifar.in_folder(root.path, root.other_files):
+    if found := formats.published_in(root):
         return found
     inside = _with_samples(root)
     below = _splits(inside[0], known) if len(inside) == 1 else {}
@@ -192,19 +192,64 @@ def _search(root: Folder, known: Known) -> dict[str, Split]:
     return {}
 
 
-def _columnar(root: Folder) -> dict[str, Split]:
+def _columnar(root: Folder, choice: Choice) -> dict[str, Split]:
     files = columnar.files_under(root)
-    if not files or (not root.holds_pictures and _holds_data(root)):  # img2dataset has one beside each shard
+    if (
+        not files or zips.inside(root.path) or (not root.holds_pictures and _holds_data(root))
+    ):  # img2dataset has one beside each shard
         return {}
-    found = formats.with_columns(files, str(root), were_listed=False)
+    found = formats.with_columns(files, str(root), choice, were_listed=False)
     pictures = [*root.pictures, *(f"{each.name}/" for each in root.branches)]
     return _noting(found, [f"{few(pictures)} in {root}"] if pictures else [], "beside data files", warn=True)
 
 
+def _tables_in(folder: Folder) -> list[Path]:
+    """ImageNet's own tables have another form, and Kaggle's sample submission has made-up labels."""
+    names = [name for name in folder.other_files if suffix_of(name) in (".csv", ".tsv", ".parquet")]
+    return [folder.path / name for name in names if "submission" not in name.lower() and name[:4] != "LOC_"]
+
+
+def _tabled(root: Folder, choice: Choice) -> dict[str, Split]:
+    """The splits of the tables that label the images, where there are no class folders to do that."""
+    while not _tables_in(root) and len(root.branches) == 1 and root.branches[0].branches:
+        root = root.branches[0]
+    is_flat = len(root.branches) == 1 or all(
+        split_in_name(each.name) or classes.is_container(each) for each in root.branches
+    )
+    if not is_flat or any(classes.unwrapped(each).branches for each in root.branches):
+        return {}
+    tables = _tables_in(root) or [path for each in root.branches for path in _tables_in(each)]
+    found = formats.with_columns(tables, str(root), choice, were_listed=False)
+    return found if any(split.labelled for split in found.values()) else {}
+
+
+def with_columns(root: Folder, choice: Choice) -> dict[str, Split]:
+    """The splits of the Parquet files, Arrow files or tables that make a folder's data set, if any do."""
+    return _columnar(root, choice) or (_tabled(root, choice) if root.holds_pictures else {})
+
+
+def _zipped(root: Folder, known: Known) -> dict[str, Split]:
+    """The splits of a folder that has archives and no other samples."""
+    if root.holds_pictures:
+        return {}
+    if zips.inside(root.path):
+        raise ValueError(
+            f"{root} holds no image files; if it holds a data set in another form, unpack it first"
+        )
+    archives = [root.path / name for name in root.other_files if suffix_of(name) == zips.SUFFIX]
+    if not archives or _holds_data(root):
+        return {}
+    if len(archives) > 1 and not all(split_in_name(path.stem) for path in archives):
+        raise ValueError(f"{root} holds several archives, so name one: {few(archives)}")
+    return in_matches(archives, known, are_classes=False)
+
+
 def in_folder(root: Folder, known: Known) -> dict[str, Split]:
     """The splits of the data set in a folder."""
-    if found := _columnar(root) or _splits(root, known):
+    if found := with_columns(root, NO_CHOICE) or _zipped(root, known) or _splits(root, known):
         return found
+    if classes.is_unlabelled(root, known):
+        return {WHOLE: Split(partial(classes.open_unlabelled, root), labelled=False)}
     return {WHOLE: replace(one_split(root, known, is_split=bool(split_named(root.name))), labelled=True)}
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fastaug.pipelines.sources.labels import class_name
+from fastaug.pipelines.sources.layout import zips
 from fastaug.pipelines.sources.layout.names import PICTURES, is_clutter, suffix_of
 
 _SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG")
@@ -18,8 +19,7 @@ def _is_picture(entry: os.DirEntry[str]) -> bool:
         return suffix_of(entry.name) in PICTURES
     with suppress(OSError):  # scrapers leave photographs without an extension
         if entry.is_file():
-            with open(entry, "rb", buffering=0) as file:
-                return file.read(4).startswith(_SIGNATURES)
+            return zips.read_bytes(Path(entry.path), 4).startswith(_SIGNATURES)
     return False
 
 
@@ -40,6 +40,8 @@ class Folder:
 
     def __init__(self, path: Path, above: tuple[str, ...] = ()) -> None:
         self.path, self.name = path, class_name(os.path.basename(os.path.abspath(path)))
+        if zips.is_archive(path):
+            self.name = self.name[: -len(zips.SUFFIX)]
         is_plain = above and not path.is_symlink()
         self._real = (*above, os.path.join(above[-1], path.name) if is_plain else os.path.realpath(path))
 
@@ -51,7 +53,7 @@ class Folder:
         pictures, others, folders = [], [], []
         suffixes: set[str] = set()
         usual = "/"  # the last picture's extension, which spares most files any further test
-        with os.scandir(self.path) as entries:
+        with zips.scandir(self.path) as entries:
             for entry in entries:
                 name = entry.name
                 if name.endswith(usual) and name[0] != "." and not entry.is_dir():
@@ -91,20 +93,33 @@ class Folder:
     def has_pictures(self) -> bool:
         """Whether any lie directly in it. The first entry of a class folder settles that."""
         if "_listing" not in vars(self):
-            with os.scandir(self.path) as entries:
+            with zips.scandir(self.path) as entries:
                 first = next(entries, None)
                 if first and not is_clutter(first.name) and not first.is_dir() and _is_picture(first):
                     return True
         return bool(self._listing.pictures)
 
     @cached_property
+    def _searched(self) -> list["Folder"]:
+        """The subfolders, but not those of ImageNet's Annotations/, which has half a million XML files."""
+        if self.name.lower() != "annotations":
+            return self.subfolders
+        first = self
+        while first.subfolders and not first.has_pictures:
+            first = first.subfolders[0]
+        is_xml = not first.has_pictures and set(map(suffix_of, first.other_files)) == {".xml"}
+        return (
+            [first] if is_xml and first.path.parent not in (self.path, self.path.parent) else self.subfolders
+        )
+
+    @cached_property
     def holds_pictures(self) -> bool:
-        return self.has_pictures or any(folder.holds_pictures for folder in self.subfolders)
+        return self.has_pictures or any(folder.holds_pictures for folder in self._searched)
 
     @cached_property
     def branches(self) -> list["Folder"]:
         """The subfolders with pictures at any depth."""
-        return [folder for folder in self.subfolders if folder.holds_pictures]
+        return [folder for folder in self._searched if folder.holds_pictures]
 
     @property
     def is_empty(self) -> bool:
@@ -112,7 +127,7 @@ class Folder:
 
     def walk(self) -> Iterator["Folder"]:
         yield self
-        for folder in self.subfolders:
+        for folder in self._searched:
             yield from folder.walk()
 
     def picture_paths(self) -> list[str]:

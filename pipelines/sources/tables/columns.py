@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,16 @@ def is_split_name(name: str) -> bool:
     return plain(name) in _SPLITS | _VALIDATION_FLAGS
 
 
-def splits_in(column: str, values: Sequence[object]) -> np.ndarray | None:
+def is_heading(cell: str) -> bool:
+    return bool(cell) and plain(cell) in _LABELS | _SPLITS | _NO_CLASSES | {"image", "file", "name"}
+
+
+def is_row_number(cells: Sequence[str | None]) -> bool:
+    """As in the column without a name that pandas and R write first."""
+    return all(cell and cell.isdecimal() for cell in cells) and len(set(cells)) > len(cells) / 2
+
+
+def splits_in(column: str, values: Sequence[object], is_chosen: bool) -> np.ndarray | None:
     """The split of each row, if every value in the column names one."""
     spellings, places = np.unique(np.array([str(value).strip() for value in values]), return_inverse=True)
     if plain(column) in _VALIDATION_FLAGS:
@@ -66,7 +76,7 @@ def splits_in(column: str, values: Sequence[object]) -> np.ndarray | None:
     named = [split_in_name(each) for each in spellings.tolist()]
     if not any(each and each.split != OTHER for each in named):
         return None
-    if not is_split_name(column) and not all(each and not each.rest for each in named):
+    if not (is_chosen or is_split_name(column)) and not all(each and not each.rest for each in named):
         return None
     return np.array([each.split if each else OTHER for each in named])[places]
 
@@ -101,6 +111,28 @@ class Columns:
             f"cannot tell which column of {self.table} holds the {role}: {few(options, 30)}; "
             + self.advice(role, options[-1])
         )
+
+    def split(
+        self, cells: Callable[[str], Sequence[Any]], taken: Collection[str]
+    ) -> tuple[str | None, np.ndarray | None]:
+        """The column that gives each row's split, if any, and those splits."""
+        if (given := self.given("split")) == "":
+            return None, None
+        free = [name for name in self.names if name not in (*taken, self.choice.label)]
+        found = {}
+        for name in [given] if given else [name for name in free if not is_label_name(name)]:
+            if not given and not is_split_name(name) and not split_in_name(str(cells(name)[0])):
+                continue
+            if (values := splits_in(name, cells(name), bool(given))) is not None:
+                found[name] = values
+            elif given or plain(name) in {"split", "partition"} | _VALIDATION_FLAGS:
+                ignoring = f'give the path "{self.table}#split="' if self.is_file else "drop it"
+                raise ValueError(
+                    f"the column {name} of {self.table} must say train, val or test, not "
+                    f"{few(sorted(set(map(str, cells(name)))))}; to use every row, {ignoring}"
+                )
+        name = self.only("split", list(found)) if found else None
+        return name, found[name] if name else None
 
     def label(self, taken: Collection[str | None], declared: Collection[str] = ()) -> str | None:
         """The column of labels among those not `taken`, or None in a table without labels."""

@@ -59,7 +59,6 @@ def test_a_relative_path_survives_a_change_of_directory(tmp_path, monkeypatch):
     ("names", "split", "message"),
     [
         ((), None, "no images found in {}"),
-        (("0", "1"), None, "the images in {} have no labels"),
         (("train/0", "test/0"), None, "the images in {}/train have no labels"),
         (("a/0",), "test", "no 'test' split in {}, which has no splits"),
         (("val/a/0",), "train", "no 'train' split in {}, only val"),
@@ -75,9 +74,9 @@ def test_a_wrong_layout_is_named(tmp_path, names, split, message):
 def test_a_wrong_path_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"cifar-10 does not exist.*cifar10, cifar100, tiny-imagenet"):
         fa.Loader("cifar-10")
-    write(tmp_path, {"data.zip": b"PK", "data.csv": b""})
-    for name, message in (("data.zip", "is compressed.*unpack it"), ("data.csv", "is not a data set")):
-        with pytest.raises(ValueError, match=f"{name} {message}"):
+    write(tmp_path, {"data.zip": b"PK", "data.csv": b"", "data.h5": b"", "data.gz": b""})
+    for name, message in {"data.zip": "it is truncated", "data.csv": "is empty", "data.gz": "is compressed.*unpack it", "data.h5": "is not a data set"}.items():
+        with pytest.raises((ValueError, OSError), match=f"{name}:? {message}"):
             fa.Loader(tmp_path / name)
 
 

@@ -85,3 +85,13 @@ def test_columns_of_arrays_and_of_names(datasets):
 def test_what_has_no_single_reading_is_refused(build, view, options, message):
     with pytest.raises(ValueError, match=message):
         fa.Loader(VIEWS[view][0](build(**options)))
+
+
+def test_a_dataset_dict_has_splits_and_passes_over_secret_labels(build, datasets):
+    held_out = build().shuffle(seed=0).flatten_indices().sort("id").select([3, 1])
+    data = datasets.DatasetDict(train=build(), validation=held_out, test=build(values=[-1] * 4))
+    assert everything(fa.Loader(data, device="cpu"))[1] == LABELS
+    images, labels = everything(loader := fa.Loader(data, split="test", device="cpu"))
+    assert np.array_equal(images, [IMAGES[3], IMAGES[1]]) and (labels, loader.classes) == ([1, 0], NAMES)
+    with pytest.raises(ValueError, match="none of day, night is named as a split"):
+        fa.Loader(datasets.DatasetDict(day=build(), night=build()))
