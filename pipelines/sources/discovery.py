@@ -251,7 +251,7 @@ def open_source(source: Any, split: str | None = None, classes: Sequence[str] | 
     opened = found[chosen].open()
     if not len(opened):
         raise ValueError(f"there are no images in {opened.name}")
-    training = found.get(TRAIN) if chosen in HELD_OUT else training
+    training = found.get(TRAIN, training) if chosen in HELD_OUT else training
     if classes is not None:
         opened.use_classes(classes, "the classes given")
     elif training and training.labelled:

@@ -75,7 +75,12 @@ def test_a_wrong_path_is_named(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"cifar-10 does not exist.*cifar10, cifar100, tiny-imagenet"):
         fa.Loader("cifar-10")
     write(tmp_path, {"data.zip": b"PK", "data.csv": b"", "data.h5": b"", "data.gz": b""})
-    for name, message in {"data.zip": "it is truncated", "data.csv": "is empty", "data.gz": "is compressed.*unpack it", "data.h5": "is not a data set"}.items():
+    for name, message in {
+        "data.zip": "it is truncated",
+        "data.csv": "is empty",
+        "data.gz": "is compressed.*unpack it",
+        "data.h5": "is not a data set",
+    }.items():
         with pytest.raises((ValueError, OSError), match=f"{name}:? {message}"):
             fa.Loader(tmp_path / name)
 

@@ -55,7 +55,11 @@ def test_paths_patterns_and_tables_lead_into_archives(tmp_path):
         write_zip(tmp_path / f"two/{split}.zip", own)
     assert splits(tmp_path / "two") == splits(f"{tmp_path}/two/*.zip") == ("train", "test")
     assert open_source(tmp_path / "two", "test").read(5) == TREE["pets/val/żubr/2.jpg"]
-    files = {"train/1.png": encoded(noise()), "train/2.png": encoded(noise()), "train.csv": b"id,y\n2,b\n1,a\n"}
+    files = {
+        "train/1.png": encoded(noise()),
+        "train/2.png": encoded(noise()),
+        "train.csv": b"id,y\n2,b\n1,a\n",
+    }
     kaggle = write_zip(tmp_path / "kaggle.zip", files)
     assert open_source(kaggle).labels.tolist() == open_source(kaggle / "train.csv").labels.tolist() == [1, 0]
 
@@ -84,7 +88,7 @@ def test_a_flat_folder_has_no_labels(tmp_path):
     archive = shutil.make_archive(tmp_path / "photos", "zip", tmp_path, "photos")
     (packed,) = pack(tmp_path / "photos", tmp_path / "photos.beton")
     for name in ("photos", "wrapped", "photos/*.png", "deep#label=", archive, packed.path):
-        (batch,) = fa.Loader(path := str(tmp_path / name), device="cpu")
+        (batch,) = fa.Loader(path := str(tmp_path / name), 3, device="cpu")
         assert np.array_equal((batch[2] * 255).round().permute(1, 2, 0), noise(seed=2))
         assert summary({"train": open_source(path)})[0].endswith("; no labels")
         with pytest.raises(ValueError, match="has no labels"):
@@ -94,7 +98,10 @@ def test_a_flat_folder_has_no_labels(tmp_path):
 def test_imagenets_annotations_are_not_walked(tmp_path, monkeypatch):
     for name in ("n1", "n2", "n3"):
         write(tmp_path / "ILSVRC", {f"Annotations/CLS-LOC/train/{name}/1.xml": b"<a/>"})
-        write(tmp_path / "ILSVRC/Data/CLS-LOC", {f"{split}/{name}/1.png": encoded(noise()) for split in ("train", "val")})
+        write(
+            tmp_path / "ILSVRC/Data/CLS-LOC",
+            {f"{split}/{name}/1.png": encoded(noise()) for split in ("train", "val")},
+        )
     listed, scandir = [], zips.scandir
     monkeypatch.setattr(zips, "scandir", lambda path: listed.append(str(path)) or scandir(path))
     assert len(open_source(tmp_path)) == 3
@@ -106,11 +113,16 @@ def idx(array):
 
 
 def write_mnist(root, kind="", suffix=""):
-    images, labels = np.stack([noise(28, 28, 1, seed)[..., 0] for seed in range(5)]), np.array([3, 9, 0, 1, 9])
+    images, labels = (
+        np.stack([noise(28, 28, 1, seed)[..., 0] for seed in range(5)]),
+        np.array([3, 9, 0, 1, 9]),
+    )
     squeeze = gzip.compress if suffix else bytes
     for split, rows in (("train", slice(3)), ("t10k", slice(3, 5))):
         files = {"images-idx3": images[rows], "labels-idx1": labels[rows]}
-        write(root, {f"{kind}{split}-{name}-ubyte{suffix}": squeeze(idx(each)) for name, each in files.items()})
+        write(
+            root, {f"{kind}{split}-{name}-ubyte{suffix}": squeeze(idx(each)) for name, each in files.items()}
+        )
     return images
 
 

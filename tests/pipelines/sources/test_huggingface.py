@@ -88,7 +88,7 @@ def test_what_has_no_single_reading_is_refused(build, view, options, message):
 
 
 def test_a_dataset_dict_has_splits_and_passes_over_secret_labels(build, datasets):
-    held_out = build().shuffle(seed=0).flatten_indices().sort("id").select([3, 1])
+    held_out = datasets.concatenate_datasets([build(), build().select([2, 1])]).select([3, 5])
     data = datasets.DatasetDict(train=build(), validation=held_out, test=build(values=[-1] * 4))
     assert everything(fa.Loader(data, device="cpu"))[1] == LABELS
     images, labels = everything(loader := fa.Loader(data, split="test", device="cpu"))

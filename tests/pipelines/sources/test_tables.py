@@ -39,7 +39,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
     expected = [(f"images/{name}", label) for name, label in zip(NAMES, LABELS, strict=True)]
     choose = random.Random(0).choice
     for _ in range(300):
-        start = choose(["", "images/", ".\\Images\\", "C:\\Users\\me\\images\\", f"{tmp_path}/images/", "/old/images/"])
+        start = choose(
+            ["", "images/", ".\\Images\\", "C:\\Users\\me\\images\\", f"{tmp_path}/images/", "/old/images/"]
+        )
         end, separator, order = choose([None, -4]), choose(",;\t|"), choose([1, -1])
         rows = [[start + name[:end], label][::order] for name, label in zip(NAMES, LABELS, strict=True)]
         rows.insert(choose([0, 3, 6]), choose([[], ["", ""]]))
@@ -47,7 +49,10 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
         rows[:0] = choose([[], [["My photos"]], [["Saved in 2024", ""], []]])
         text = io.StringIO()
         text.write(choose(["", f"sep={separator}\r\n"]))
-        options = {"lineterminator": choose(["\n", "\r\n"]), "quoting": choose([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])}
+        options = {
+            "lineterminator": choose(["\n", "\r\n"]),
+            "quoting": choose([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+        }
         csv.writer(text, delimiter=separator, **options).writerows(rows)
         encoding = choose(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
         (tmp_path / "labels.csv").write_bytes(text.getvalue().encode(encoding))
@@ -55,7 +60,9 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
 
 
 def test_kaggles_layout_works_from_its_table_and_from_its_folder(tmp_path):
-    pictures(tmp_path, [f"{split}/{split}/{number}.png" for split in ("train", "test") for number in range(3)])
+    pictures(
+        tmp_path, [f"{split}/{split}/{number}.png" for split in ("train", "test") for number in range(3)]
+    )
     table(tmp_path / "labels.csv", ",id,breed\n0,2,pug\n1,0,akita\n2,1,pug\n")
     table(tmp_path / "sample_submission.csv", "id,breed\n0,pug\n1,pug\n2,pug\n")
     expected = [("train/train/2.png", "pug"), ("train/train/0.png", "akita"), ("train/train/1.png", "pug")]
@@ -66,7 +73,9 @@ def test_kaggles_layout_works_from_its_table_and_from_its_folder(tmp_path):
 
 def test_splits_come_from_a_column_or_from_names_and_share_their_classes(tmp_path):
     pictures(tmp_path, ["a.png", "b.png", "c.png", "d.png"])
-    whole = table(tmp_path / "all/t.csv", "file,kind,fold\n../a.png,ant,Train\n../b.png,bee,train\n../c.png,bee,valid\n")
+    whole = table(
+        tmp_path / "all/t.csv", "file,kind,fold\n../a.png,ant,Train\n../b.png,bee,train\n../c.png,bee,valid\n"
+    )
     table(tmp_path / "train.csv", "a.png,ant\nb.png,bee\n")
     table(tmp_path / "val.csv", "c.png,bee\n")
     table(tmp_path / "test.csv", "file\nd.png\n")
