@@ -31,10 +31,14 @@ wheel:
 	PYTHON=$(PYTHON) bash scripts/try-install.sh
 
 # FFCV is compiled, and needs apt. The corruptions' own OpenCV would overwrite its headless one.
+# The tests' S3 server, moto, must take the botocore that s3fs chose, or pip tries hundreds of versions.
 extras: .venv/.dev
 	$(BIN)/pip install --quiet --editable ".[dali,autoattack,heic,tensorboard]" scikit-image
 	PYTHON=$(BIN)/python bash scripts/install-ffcv.sh
 	$(BIN)/pip install --quiet --no-deps imagecorruptions-imaug
+	$(BIN)/pip install --quiet --editable ".[dev,remote]"
+	$(BIN)/pip install --quiet "moto[s3]" flask flask-cors \
+		$$($(BIN)/python -c 'from botocore import __version__ as v; print(f"botocore=={v} boto3=={v}")')
 
 .venv/.base: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv

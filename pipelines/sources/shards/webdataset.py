@@ -35,9 +35,12 @@ class ShardSource(Source):
 
     encoded = True
 
-    def __init__(self, paths: Sequence[Path]) -> None:
-        super().__init__(str(paths[0]) + (f" and {len(paths) - 1} more shards" if len(paths) > 1 else ""))
+    def __init__(self, paths: Sequence[Path], origins: Sequence[str] = ()) -> None:
+        """`origins` are what to call the shards, where those paths are only copies."""
+        more = f" and {len(paths) - 1} more shards" if len(paths) > 1 else ""
+        super().__init__(f"{(origins or paths)[0]}{more}")
         self._paths = [str(path.absolute()) for path in paths]
+        self._origins = origins or self._paths
         self._versions = [Version.of(path) for path in self._paths]
         indexes = indexes_of(self._paths, self._versions)
         self._ends = np.cumsum([len(index.spans) for index in indexes])
@@ -86,4 +89,4 @@ class ShardSource(Source):
     def describe(self, index: int) -> str:
         shard = self._shard_of(index)
         from_end = index % len(self) - self._ends[shard]
-        return f"{_names(self._members[shard])[from_end]} in {self._paths[shard]}"
+        return f"{_names(self._members[shard])[from_end]} in {self._origins[shard]}"
