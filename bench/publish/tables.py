@@ -24,7 +24,7 @@ WIDE = {
     "mixers_matrix": "Every mixer",
     "launches": "GPU kernel launches and the memory that they touch",
     "loader": "Every way of loading",
-    "startup": "Time to start",
+    "startup": "Start-up",
     "memory": "Memory while loading",
     "methods": "A training step of every method",
     "contributions": "Where the speed of a training step comes from",
