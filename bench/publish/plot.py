@@ -19,8 +19,8 @@ class Job(NamedTuple):
 
 
 _JOBS = (
-    Job("Load photos with timm's ImageNet recipe", "swap", "timm"),
-    Job("Load photos with torchvision's ImageNet recipe", "swap", "torchvision"),
+    Job("Load photos with timm's ImageNet recipe", "swap", "^timm's"),
+    Job("Load photos with torchvision's ImageNet recipe", "swap", "^torchvision's"),
     Job("Load photos with a crop and AugMix", "loading", "^stream pipeline.*AugMix"),
     Job("Read 32x32 JPEG files for a first epoch", "loading", "first epoch"),
     Job("Apply RandAugment to 224x224 images", "policies", "^RandAugment, 224"),
