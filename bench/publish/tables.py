@@ -25,6 +25,7 @@ WIDE = {
     "launches": "GPU kernel launches and the memory that they touch",
     "loader": "Every way of loading",
     "startup": "Start-up",
+    "shards": "Opening a large set of tar shards",
     "memory": "Memory while loading",
     "methods": "A training step of every method",
     "contributions": "Where the speed of a training step comes from",
