@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ _SPLITS = {"split", "splits", "set", "subset", "dataset", "partition", "usage", 
 _VALIDATION_FLAGS = {"isvalid", "isval", "istest", "istrain", "istraining"}
 _NO_CLASSES = {"", "id", "index", "idx", "imageid", "imgid", "filename", "path", "url", "width", "height"}
 _NO_CLASSES |= {"text", "caption", "prompt", "description", "unnamed0", "indexlevel0", "fold", "kfold"}
+_NO_CLASSES |= {"note", "notes", "remark", "remarks", "comment", "comments"}
 _TRUTHS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -73,11 +75,13 @@ def splits_in(column: str, values: Sequence[object], is_chosen: bool) -> np.ndar
             return None
         rest = "test" if meant.split == "train" else "train"
         return np.array([meant.split if truth else rest for truth in truths])[places]
-    named = [split_in_name(each) for each in spellings.tolist()]
+    named = [split_in_name(unicodedata.normalize("NFKC", each)) for each in spellings.tolist()]
     if not any(each and each.split != OTHER for each in named):
         return None
     if not (is_chosen or is_split_name(column)) and not all(each and not each.rest for each in named):
         return None
+    if unknown := [each for each, name in zip(spellings, named, strict=True) if not name and each != "None"]:
+        raise ValueError(f"the column {column} must say train, val or test, not {few(unknown)}")
     return np.array([each.split if each else OTHER for each in named])[places]
 
 

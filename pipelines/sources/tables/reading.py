@@ -14,7 +14,7 @@ from fastaug.pipelines.sources.layout.names import is_picture, suffix_of
 from fastaug.pipelines.sources.parts import Part
 from fastaug.pipelines.sources.splits import WHOLE, Split, split_in_name, split_within
 from fastaug.pipelines.sources.tables import text
-from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, Columns, is_heading, is_row_number
+from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, Columns, is_heading, is_label_name, is_row_number
 from fastaug.pipelines.sources.tables.finding import Finder
 from fastaug.pipelines.sources.tables.table import NoImages, Table, circles, file_columns
 
@@ -48,14 +48,19 @@ def _first_sample(rows: list[list[str]], at: int, finder: Finder, folder: str | 
     return start
 
 
+def _header(above: list[list[str]], width: int) -> list[str]:
+    """The heading among the rows above the samples. A title has one cell, and a row of units may follow."""
+    wide = [row for row in above if sum(map(bool, row)) >= min(2, width)]
+    return ([row for row in wide if any(map(is_label_name, row))] or wide or [[]])[-1]
+
+
 def _from_text(path: Path, origin: str, choice: Choice, finder: Finder) -> Table:
     lines, rows = text.rows_of(path)
     if not rows:
         raise NoImages(f"{path} is empty")
     found = file_columns(list(zip_longest(*rows[-1000:], fillvalue="")), finder, choice.folder)
     start = _first_sample(rows, found[-1], finder, choice.folder) if found else 1
-    is_title = start and sum(map(bool, rows[start - 1])) < min(2, sum(map(bool, rows[-1])))
-    header = rows[start - 1] if start and not is_title else []
+    header = _header(rows[:start], sum(map(bool, rows[-1])))
     kept = [at for at in range(start, len(rows)) if rows[at] != header]  # tables may have been joined
     cells: dict[str, Sequence[Any]] = {}
     holders = []

@@ -118,6 +118,7 @@ class Table:
 
     def _text_labels(self, labels: list[str], column: str) -> list[str]:
         """Text stays text, except that pandas writes 3 as 3.0 in a column with gaps."""
+        labels = [label.replace("\N{NO-BREAK SPACE}", " ") for label in labels]
         distinct = set(labels)
         if all(map(_WHOLE_NUMBER.fullmatch, distinct)):
             return [label.partition(".")[0] for label in labels]
