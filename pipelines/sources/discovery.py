@@ -59,7 +59,7 @@ def _matches(source: str | os.PathLike[str]) -> list[Path]:
 
 
 def _names_classes(path: Path) -> bool:
-    return glob.has_magic(path.name) and not zips.exists(path) and suffix_of(path.name) != zips.SUFFIX
+    return glob.has_magic(path.name) and not zips.exists(path)
 
 
 def _with_choice(source: str, choice: Choice) -> dict[str, Split]:
@@ -86,8 +86,10 @@ def _at_path(source: str | os.PathLike[str], known: Known) -> dict[str, Split]:
     if zips.exists(path):
         return _of_one_kind([path], source) or formats.in_files([path])
     matches = _matches(source)
-    folders = [each for each in matches if zips.is_dir(each)]
-    files = [each for each in matches if each not in folders]
+    folders: list[Path] = []
+    files: list[Path] = []
+    for each in matches:
+        (folders if not zips.is_archive(each) and zips.is_dir(each) else files).append(each)
     if any(Folder(each).holds_pictures for each in folders) or not files:
         return rule.in_matches(folders, known, are_classes=_names_classes(path))
     return _listed(files, source)

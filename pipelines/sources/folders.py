@@ -86,11 +86,11 @@ class ZipSource(FileSource):
         self._archives: list[zips.Archive] = []
         self._places = np.empty((len(paths), 2), np.int64)  # an archive, and a row in it
         start = "\0"
-        for index, path in enumerate(paths):
+        for index, path in enumerate(map(os.path.abspath, paths)):
             if not path.startswith(start) and (found := zips.inside(path)):
                 self._archives.append(found[0])
                 start = found[0].part.name + "/"
-            row = self._archives[-1].row_of(os.path.abspath(path).removeprefix(start))
+            row = self._archives[-1].row_of(path.removeprefix(start))
             if row is None:
                 raise ValueError(
                     f"only some images of {root} are in archives, such as {paths[0]}; unpack them"

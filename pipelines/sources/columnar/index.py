@@ -6,6 +6,7 @@ cache folder, behind the table of places.
 """
 
 import hashlib
+import logging
 import os
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ from fastaug.pipelines.sources.parts import Part
 IN_FILE, COPIED, NAMED = range(3)  # the last has the path of an image file in the copy
 LIMIT = "FASTAUG_UNPACKED_GB"
 _FORMAT = 1
+_NOTICEABLE_BYTES = 10**8
 _PLACE_BYTES = 3 * 8  # a start, a length and one of the three kinds
 _PAGE_HEADER = 1 << 14  # more than can lie between two values of an uncompressed column
 _Value = tuple[int, int, bytes, int]  # its start in the file, its length, what to copy, and its kind
@@ -166,5 +168,7 @@ def places_in(part: Part, column: str, rows: int, in_use: Collection[Path]) -> n
             for left_by_a_crash in path.parent.glob(".*.partial"):
                 left_by_a_crash.unlink()
             _make_room(path.parent, needed, in_use)
+            if needed > _NOTICEABLE_BYTES:
+                logging.getLogger("fastaug").info("Unpacking %s into %s", part.name, path.parent)
             _write(part, column, rows, path)
     return places

@@ -110,7 +110,6 @@ class ColumnarSource(Source):
 
     def _indexed(self, file: int) -> np.ndarray | None:
         part = self._parts[file]
-        logger.info("Indexing %s", part.name)
         part.local()  # so that a failed download is not taken for a full cache
         try:
             return index.places_in(part, self._column, self._counts[file], self._copies)

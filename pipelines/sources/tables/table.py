@@ -85,7 +85,7 @@ class Table:
             return f'If the images are elsewhere, say where, as in "{self.columns.table}#folder=PATH"'
         return "A path that is not absolute starts from the working directory"
 
-    def _reading(self, finder: Finder, cells: list[str]) -> Reading:
+    def _nearest(self, finder: Finder, cells: list[str]) -> tuple[float, list[Reading]]:
         most, readings = 0.0, [Reading(finder.home)]
         for folders in circles(finder, self.columns.choice.folder):
             share, found = finder.best(cells, folders)
@@ -93,17 +93,27 @@ class Table:
                 most, readings = share, found
             if most > 0.5:
                 break
+        return most, readings
+
+    def _reading(self, finder: Finder, cells: list[str], labels: list[str]) -> tuple[Reading, list[str]]:
+        """Where the paths start, and the paths. Bare names may lie in a folder for each label."""
+        share, readings = self._nearest(finder, cells)
+        if labels and (share < 1 or os.path.basename(readings[0].folder) in labels):
+            longer = [f"{label}/{cell}" for label, cell in zip(labels, cells, strict=True)]
+            if (other := self._nearest(finder, longer))[0] >= max(share, 0.5):
+                readings, cells = other[1], longer
         if len(readings) > 1:
             folders = [os.path.relpath(each.folder, finder.home) for each in readings]
             raise ValueError(
                 f"the images of {self.name} could be those in any of {few(folders)}; "
                 f'name the folder, as in "{self.columns.table}#folder={folders[0]}"'
             )
-        return readings[0]
+        return readings[0], cells
 
-    def _paths(self, split: str, rows: list[int], image: str) -> list[str]:
+    def _paths(self, split: str, rows: list[int], image: str, label: str | None) -> list[str]:
         cells, finder = as_text([self.cells[image][row] for row in rows]), self.finder.for_split(split)
-        reading = self._reading(finder, cells)
+        labels = as_text([self.cells[label][row] for row in rows]) if label and self.columns.is_file else []
+        reading, cells = self._reading(finder, cells, labels)
         paths = [finder.find(reading, cell) or "" for cell in cells]
         if missing := [at for at, path in enumerate(paths) if not path]:
             named = [f"{cells[at] or 'an empty cell'} ({self.where(rows[at])})" for at in missing]
@@ -148,7 +158,7 @@ class Table:
         return labels
 
     def _open(self, split: str, rows: list[int], image: str, label: str | None, notes: list[str]) -> Source:
-        paths = self._paths(split, rows, image)
+        paths = self._paths(split, rows, image, label)
         source = file_source(self.name, paths, self._labels(rows, paths, label))
         for note in notes:
             passed_over(source).leave(note)

@@ -49,6 +49,9 @@ def test_an_archive_gives_the_batches_of_its_folder(tmp_path, monkeypatch, metho
 def test_paths_patterns_and_tables_lead_into_archives(tmp_path):
     path = write_zip(tmp_path / "pets.zip", TREE)
     assert len(open_source(path / "pets/val")) == len(open_source(f"{path}/pets/train/*")) == 6
+    write(tmp_path / "plain", TREE)
+    shutil.copy(path, tmp_path / "plain/pets/train/backup.zip")
+    assert open_source(f"{tmp_path}/plain/pets/train/*").classes == ["chat noir", "żubr"]
     (tmp_path / "two").mkdir()
     for split in ("train", "val"):
         own = {name.replace("/", "\\")[5:]: data for name, data in TREE.items() if split in name}

@@ -104,6 +104,12 @@ def test_ambiguous_columns_are_listed_and_can_be_chosen(tmp_path, text, message,
     assert read(f"{path}{choice}", tmp_path) == [("a.png", "pug")]
 
 
+def test_bare_names_are_found_in_class_folders(tmp_path):
+    pictures(tmp_path, ["train_images/ant/1.png", "train_images/bee/1.png", "train_images/bee/2.png"])
+    path = table(tmp_path / "train.csv", "image_id,label\n1.png,bee\n1.png,ant\n")
+    assert read(path, tmp_path / "train_images") == [("bee/1.png", "bee"), ("ant/1.png", "ant")]
+
+
 def test_two_folders_with_the_same_names_need_a_choice(tmp_path):
     path = table(pictures(tmp_path, ["photos/a.png", "masks/a.png"]) / "t.csv", "a.png,pug\n")
     with pytest.raises(ValueError, match=r"any of masks, photos.*#folder="):
