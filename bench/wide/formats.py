@@ -1,4 +1,4 @@
-"""Tables, Parquet, Arrow and zip archives beside class folders: their speed, and their memory as data grows."""
+"""Tables, Parquet, Arrow and zip archives beside class folders: their speed, and how memory grows."""
 
 import csv
 import os
@@ -94,7 +94,9 @@ def _beside_folders(name: str, path: Path, folder: Path, setting: Setting) -> Ro
 
     ours, theirs = (partial(_epoch, _loader(each, setting.device)) for each in (path, folder))
     title = f"{name}: shuffled photos, with a resized crop to {_SIDE} and flip"
-    return race(title, ours, {"fastaug on class folders": theirs}, setting, check=check, target=_TARGET, warm_up=0)
+    return race(
+        title, ours, {"fastaug on class folders": theirs}, setting, check=check, target=_TARGET, warm_up=0
+    )
 
 
 def _peak_mebibytes(source: Path, setting: Setting) -> float:

@@ -14,7 +14,14 @@ from fastaug.pipelines.sources.layout.names import is_picture, suffix_of
 from fastaug.pipelines.sources.parts import Part
 from fastaug.pipelines.sources.splits import WHOLE, Split, split_in_name, split_within
 from fastaug.pipelines.sources.tables import text
-from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, Columns, is_heading, is_label_name, is_row_number
+from fastaug.pipelines.sources.tables.columns import (
+    NO_CHOICE,
+    Choice,
+    Columns,
+    is_heading,
+    is_label_name,
+    is_row_number,
+)
 from fastaug.pipelines.sources.tables.finding import Finder
 from fastaug.pipelines.sources.tables.table import NoImages, Table, circles, file_columns
 

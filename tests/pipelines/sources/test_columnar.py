@@ -175,7 +175,11 @@ def test_a_file_is_asked_for_only_when_its_images_are_read(tmp_path):
 
 def test_rows_that_hold_only_a_path_and_files_without_labels(tmp_path):
     (tmp_path / "0.jpg").write_bytes(jpeg(0))
-    images = [{"bytes": None, "path": "0.jpg"}, {"bytes": jpeg(1), "path": "1.jpg"}, {"bytes": None, "path": "2.jpg"}]
+    images = [
+        {"bytes": None, "path": "0.jpg"},
+        {"bytes": jpeg(1), "path": "1.jpg"},
+        {"bytes": None, "path": "2.jpg"},
+    ]
     pq.write_table(pa.table({"image": images}), tmp_path / "a.parquet")
     source = open_source(tmp_path / "a.parquet")
     assert [source.read(0), source.read(1), source.label_kind] == [jpeg(0), jpeg(1), "none"]

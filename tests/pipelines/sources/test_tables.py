@@ -126,7 +126,10 @@ def test_two_folders_with_the_same_names_need_a_choice(tmp_path):
         ("file,label\n1.png,a\n2.png,\n", "has no label in line 3"),
         ("file,label\n1.png,a\n1.png,b\n", r"line 3 .*1\.png a second label"),
         ("file,label\n1.png,a,b\n2.png,b\n2.png,b\n", "line 2 .*more cells than its heading"),
-        ("file,label,set\n1.png,a,train\n2.png,b,trian\n", "column set must say train, val or test, not trian"),
+        (
+            "file,label,set\n1.png,a,train\n2.png,b,trian\n",
+            "column set must say train, val or test, not trian",
+        ),
         ("name,age\nann,41\n", "no column.*names an image.*name, age"),
     ],
 )
