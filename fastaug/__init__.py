@@ -9,8 +9,16 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "augment.augmix": ("AugMix",),
     "augment.pointwise": ("Cutout", "Normalize", "Op"),
-    "augment.color": ("ColorJitter", "GaussianBlur", "RandomGrayscale"),
-    "augment.crops": ("CenterCrop", "RandomCrop", "RandomHorizontalFlip", "RandomResizedCrop", "Resize"),
+    "augment.color": ("Grayscale", "ColorJitter", "GaussianBlur", "RandomGrayscale"),
+    "augment.crops": (
+        "Pad",
+        "RandomVerticalFlip",
+        "CenterCrop",
+        "RandomCrop",
+        "RandomHorizontalFlip",
+        "RandomResizedCrop",
+        "Resize",
+    ),
     "augment.mixers": ("CutMix", "FMix", "Mixup", "ResizeMix", "RMix"),
     "augment.policies.published": (
         "AutoAugment",
@@ -20,8 +28,17 @@ _EXPORTS = {
         "TrivialAugmentWide",
     ),
     "augment.policies.files": ("load_policy",),
-    "augment.random_apply": ("RandomApply",),
+    "augment.random_apply": (
+        "RandomChoice",
+        "RandomApply",
+    ),
     "augment.convert": ("convert",),
+    "augment.erasing": ("RandomErasing",),
+    "augment.geometry": (
+        "RandomAffine",
+        "RandomRotation",
+    ),
+    "augment.convert.timm_recipe": ("create_transform",),
     "augment.base": ("Compose", "Transform"),
     "profiler.api": ("benchmark",),
     "evaluation": ("evaluate",),
@@ -55,13 +72,20 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.augment.base import Transform as Transform
     from fastaug.augment.color import ColorJitter as ColorJitter
     from fastaug.augment.color import GaussianBlur as GaussianBlur
+    from fastaug.augment.color import Grayscale as Grayscale
     from fastaug.augment.color import RandomGrayscale as RandomGrayscale
     from fastaug.augment.convert import convert as convert
+    from fastaug.augment.convert.timm_recipe import create_transform as create_transform
     from fastaug.augment.crops import CenterCrop as CenterCrop
+    from fastaug.augment.crops import Pad as Pad
     from fastaug.augment.crops import RandomCrop as RandomCrop
     from fastaug.augment.crops import RandomHorizontalFlip as RandomHorizontalFlip
     from fastaug.augment.crops import RandomResizedCrop as RandomResizedCrop
+    from fastaug.augment.crops import RandomVerticalFlip as RandomVerticalFlip
     from fastaug.augment.crops import Resize as Resize
+    from fastaug.augment.erasing import RandomErasing as RandomErasing
+    from fastaug.augment.geometry import RandomAffine as RandomAffine
+    from fastaug.augment.geometry import RandomRotation as RandomRotation
     from fastaug.augment.mixers import CutMix as CutMix
     from fastaug.augment.mixers import FMix as FMix
     from fastaug.augment.mixers import Mixup as Mixup
@@ -77,6 +101,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.augment.policies.published import RandAugment as RandAugment
     from fastaug.augment.policies.published import TrivialAugmentWide as TrivialAugmentWide
     from fastaug.augment.random_apply import RandomApply as RandomApply
+    from fastaug.augment.random_apply import RandomChoice as RandomChoice
     from fastaug.evaluation import evaluate as evaluate
     from fastaug.methods.adversarial import IAT as IAT
     from fastaug.methods.adversarial import PGDAT as PGDAT

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from fastaug.augment.base import Transform
-from fastaug.augment.draft import Draft
+from fastaug.augment.draft import Draft, with_drawn_filters
 from fastaug.augment.ops import ENHANCE_OPS, SIZED_OPS, WARPS, kinds_of, lower
 from fastaug.augment.pointwise import Fill
-from fastaug.augment.settings import FILL, INTERPOLATION, Setting
+from fastaug.augment.settings import FILL, INTERPOLATION, Interpolation, Setting
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
@@ -85,7 +85,7 @@ class AugMix(Transform):
         chain_depth: int = -1,
         alpha: float = 1.0,
         all_ops: bool = False,
-        interpolation: str = "bilinear",
+        interpolation: Interpolation = "bilinear",
         fill: Fill = None,
         *,
         ops: Sequence[str] | None = None,
@@ -121,6 +121,7 @@ class AugMix(Transform):
         if self.chain_depth == -1:
             rows *= uniform[..., :1] > constant(batch.device, _depth_thresholds)
         steps = table.index_select(0, rows.view(-1)).view(batch.count, width, depth, STEP_WIDTH)
+        steps = with_drawn_filters(steps, self.interpolation, draws)
 
         blend = draws.child("blend").dirichlet(self.alpha, 2)
         chains = draws.child("chains").dirichlet(self.alpha, width)

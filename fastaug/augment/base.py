@@ -31,6 +31,8 @@ class Transform(Seeded):
 
     backend = BACKEND
     traceable = False  # whether it has `in_torch`
+    normalizes = False
+    any_range = False  # whether its floats may come in normalised
     retypes = False  # whether its `draw` may set the batch's form
 
     def __init__(self, *, seed: int | None = None, backend: str | None = None) -> None:
@@ -51,7 +53,7 @@ class Transform(Seeded):
 
     def result_form(self, form: forms.Form) -> forms.Form:
         """The dtype that it makes of this one, as far as that is known without drawing."""
-        return form
+        return torch.float32 if self.normalizes and not forms.is_float(form) else form
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         """Add this transform's plans to `batch`."""
@@ -86,7 +88,7 @@ class Transform(Seeded):
             advice = "must give pixels that can be rounded to 8 bits, so clamp its result"
             raise ValueError(f"{type(self).__name__}.change {advice}: {str(error).split(';')[0]}") from None
 
-    def in_torch(self, images: Tensor) -> Tensor:
+    def in_torch(self, images: Tensor, normalized: bool) -> Tensor:
         """The transform of a batch in operations that torch can record, if it is `traceable`."""
         raise NotImplementedError
 
@@ -140,8 +142,10 @@ class Transform(Seeded):
     def _recordable(self, images: Tensor) -> Tensor:
         image_checks.form(images.shape, images.dtype)
         batch = images if images.ndim == 4 else images[None]
+        normalized = False
         for member in self.members():
-            batch = member.in_torch(batch)
+            batch = member.in_torch(batch, normalized)
+            normalized |= member.normalizes
         return batch if images.ndim == 4 else batch[0]
 
     def _run(self, images: Tensor, draws: Draws | None) -> Tensor:
@@ -151,7 +155,11 @@ class Transform(Seeded):
 
     def _execute(self, plans: Sequence[ImagePlan], images: Tensor, dtype: torch.dtype | None) -> Tensor:
         # Inside a model, an attack's random start may lie just outside the range.
-        check = None if images.dtype == torch.uint8 or images.requires_grad else self._check_range
+        check = (
+            None
+            if images.dtype == torch.uint8 or images.requires_grad or self.any_range
+            else self._check_range
+        )
         return dispatch.execute(plans, images, dtype=dtype, backend=self.backend, check=check)
 
     def _run_in_any_form(self, given: Any, draws: Draws | None) -> Any:
@@ -188,7 +196,7 @@ class Framer(Transform, ABC):
         else:
             frame, earlier = Frame(sizes_of(batch.size, batch.device)), []
         frame = self.reframe(frame, batch, draws)
-        batch.add(frame.plan(self.result_size(batch.size), batch.count))
+        batch.add(frame.plan(self.result_size(batch.size), batch.count, not batch.normalized))
         batch.frame, batch.framers = frame, [*earlier, self]
 
 
@@ -241,6 +249,7 @@ class Compose(Transform):
                 raise TypeError(f"Compose takes a list of transforms, not one {type(value).__name__}")
             value = nn.ModuleList(members := _as_transforms(value))
             self.retypes = any(member.retypes for member in members)
+            self.any_range = bool(members) and all(member.any_range for member in members)
         super().__setattr__(name, value)
 
     def _children(self) -> Iterable[Transform]:

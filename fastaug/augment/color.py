@@ -9,14 +9,14 @@ from torch import Tensor
 
 from fastaug.augment import image_checks
 from fastaug.augment.base import Transform
-from fastaug.augment.draft import Draft
+from fastaug.augment.draft import Draft, op_plan
 from fastaug.augment.frame import doubles
 from fastaug.augment.ops import MIN_SIGMA, OPS, Row, blur_radii, step_row
 from fastaug.augment.settings import PROBABILITY, Setting
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws, Range
-from fastaug.kernels.plan import MAX_BLUR_RADIUS, Plan, Size, Step
+from fastaug.kernels.plan import BLACK, MAX_BLUR_RADIUS, CallPlan, Plan, Size, Step
 
 Amount = float | Sequence[float] | None
 _Ranged = tuple[Step, Range, Row]  # a kind of step, the range of its first parameter, and its others
@@ -96,6 +96,36 @@ class RandomGrayscale(Transform):
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
+
+
+def _channel_count(name: str, value: object) -> int:
+    if value not in (1, 3):
+        raise ValueError(f"{name} must be 1 or 3, not {value}")
+    return checks.integer(name, value)
+
+
+class Grayscale(Transform):
+    """Turn every image grey, with one channel or with three equal ones."""
+
+    num_output_channels = Setting(_channel_count)
+
+    def __init__(
+        self, num_output_channels: int = 1, *, seed: int | None = None, backend: str | None = None
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        self.num_output_channels = num_output_channels
+
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
+        if batch.channels == 3 and (plan := op_plan(batch, "grayscale", 0, "nearest", BLACK)):
+            batch.add(plan)
+        if batch.channels != (wanted := self.num_output_channels):
+            batch.add(
+                CallPlan(batch.size, lambda grey: grey[:, :1].repeat(1, wanted, 1, 1), self._check_range)
+            )
+            batch.channels = wanted
+
+    def extra_repr(self) -> str:
+        return f"{self.num_output_channels}"
 
 
 def _kernel_size(name: str, value: object) -> Size:

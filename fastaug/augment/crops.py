@@ -13,11 +13,20 @@ from fastaug.augment.base import Framer, Transform
 from fastaug.augment.draft import Draft
 from fastaug.augment.frame import Frame, box_at, sizes_of
 from fastaug.augment.pointwise import Fill
-from fastaug.augment.settings import FILL, PROBABILITY, SIZE, Setting, optional
+from fastaug.augment.settings import (
+    FILL,
+    INTERPOLATION,
+    PROBABILITY,
+    RATIO,
+    SIZE,
+    Interpolation,
+    Setting,
+    optional,
+)
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
-from fastaug.kernels.draws import Draws, Range
-from fastaug.kernels.plan import Border, Plan, Size
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import Border, Filter, Plan, Size
 
 _BORDERS = {border.name.lower(): border for border in Border}
 _MIRRORS = {"reflect": 1, "symmetric": 0}  # the pixels at the edge that each leaves out
@@ -29,15 +38,15 @@ def _antialias(name: str, value: Any) -> bool:
     return True
 
 
-def _ratio(name: str, value: Any) -> Range:
-    narrowest, widest = checks.interval(name, value)
-    return checks.positive(name, narrowest), widest
-
-
 def _padding(name: str, value: Any) -> tuple[int, ...]:
     if isinstance(value, Sequence) and len(value) == 2:
         value = [*value, *value]
     return tuple(checks.integer(name, side, low=0) for side in checks.repeated(name, value or 0, 4))
+
+
+def _check_mirror(mode: str, padding: int, length: int) -> None:
+    if mode in _MIRRORS and padding > length - _MIRRORS[mode]:
+        raise ValueError(f"padding of {padding} is too much to mirror a side of {length} pixels")
 
 
 def _keeping_aspect(sizes: Tensor, shorter: int, longest: float) -> Tensor:
@@ -50,20 +59,31 @@ def _keeping_aspect(sizes: Tensor, shorter: int, longest: float) -> Tensor:
 
 class _Resampler(Framer):
     resamples = True
-    interpolation = Setting(checks.choice, ["bilinear"])
+    interpolation = INTERPOLATION
     antialias = Setting(_antialias)
+
+    def _filters(self, batch: Draft, draws: Draws | None) -> Tensor | None:
+        """`draws` are its own, and are needed only for "random"."""
+        if self.interpolation == "bilinear":
+            return None
+        if self.interpolation != "random":
+            return torch.full((batch.count,), Filter[self.interpolation.upper()], device=batch.device)
+        assert draws is not None
+        return torch.where(draws.child("filter").chance(0.5), Filter.BICUBIC.value, Filter.BILINEAR.value)
 
 
 class Resize(_Resampler):
-    """Resize to (height, width), or the shorter side to one number with the longer at most `max_size`."""
+    """Resize to (height, width), or the shorter side to one number with the longer at most `max_size`.
+
+    `interpolation` is "nearest", "bilinear", "bicubic", or "random" for one of the last two for each image.
+    """
 
     max_size = Setting(optional(checks.integer))
-    traceable = True
 
     def __init__(
         self,
         size: int | Sequence[int],
-        interpolation: str = "bilinear",
+        interpolation: Interpolation = "bilinear",
         max_size: int | None = None,
         antialias: bool | None = True,
         *,
@@ -81,6 +101,8 @@ class Resize(_Resampler):
             self.shorter = min(sides)
             value = sides if isinstance(value, Sequence) and len(value) == 2 else None
         super().__setattr__(name, value)
+        if name == "interpolation":
+            self.traceable = self.interpolation in ("bilinear", "bicubic")
 
     def _longest(self) -> float:
         if self.max_size is not None and (self.size is not None or self.max_size <= self.shorter):
@@ -88,7 +110,8 @@ class Resize(_Resampler):
         return self.max_size or math.inf
 
     def fixed_by(self) -> Hashable:
-        return self.size, self.shorter, self.max_size
+        settings = self.size, self.shorter, self.max_size, self.interpolation
+        return None if self.interpolation == "random" else settings
 
     def result_size(self, size: Size) -> Size:
         longest = self._longest()
@@ -101,17 +124,27 @@ class Resize(_Resampler):
         return (short, long) if size[0] <= size[1] else (long, short)
 
     def reframe(self, frame: Frame, batch: Draft, draws: Draws | None) -> Frame:
+        if self.interpolation == "random":
+            draws = self._own_draws(batch, draws)
+        else:
+            batch.uses.append(type(self).__name__)  # as `split_framing` counts it
+        filters = self._filters(batch, draws)
         if self.size is None:
-            return frame.resized(_keeping_aspect(frame.sizes, self.shorter, self._longest()))
-        return frame.resized(sizes_of(self.result_size(self.size), batch.device))
+            return frame.resized(_keeping_aspect(frame.sizes, self.shorter, self._longest()), filters)
+        return frame.resized(sizes_of(self.result_size(self.size), batch.device), filters)
 
-    def in_torch(self, images: Tensor) -> Tensor:
+    def in_torch(self, images: Tensor, normalized: bool) -> Tensor:
         images, size = tracing.fixed_size(images) if self.size is None else (images, self.size)
-        resized = F.interpolate(images.float(), self.result_size(size), mode="bilinear", antialias=True)
-        return (resized if images.is_floating_point() else (resized + 0.5).floor()).to(images.dtype)
+        (height, width), levels = self.result_size(size), not images.is_floating_point()
+        resized, cubic = images.float(), self.interpolation == "bicubic"
+        for stage in [(images.shape[-2], width)] * cubic + [(height, width)]:
+            resized = F.interpolate(resized, stage, mode=self.interpolation, antialias=True)
+            resized = (resized + 0.5).floor() if levels else resized
+            resized = resized.clamp(0, 255 if levels else 1) if cubic and not normalized else resized
+        return resized.to(images.dtype)
 
     def extra_repr(self) -> str:
-        return f"{self.size or self.shorter}"
+        return f"{self.size or self.shorter}, {self.interpolation}"
 
 
 class CenterCrop(Framer):
@@ -143,7 +176,7 @@ class CenterCrop(Framer):
         corner = constant(batch.device, torch.tensor, self._corner(batch.size))
         batch.add(Plan(self.size, offset=corner.expand(batch.count, 2)))
 
-    def in_torch(self, images: Tensor) -> Tensor:
+    def in_torch(self, images: Tensor, normalized: bool) -> Tensor:
         images, (height, width) = tracing.fixed_size(images)
         top, left = self._corner((height, width))
         return F.pad(images, (-left, left + self.size[1] - width, -top, top + self.size[0] - height))
@@ -157,7 +190,7 @@ class RandomResizedCrop(_Resampler):
 
     size = SIZE
     scale = Setting(checks.interval)
-    ratio = Setting(_ratio)
+    ratio = RATIO
     follows_resize = True  # whether it may share the resampling of a `Resize` before it
 
     def __init__(
@@ -165,7 +198,7 @@ class RandomResizedCrop(_Resampler):
         size: int | Sequence[int],
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
-        interpolation: str = "bilinear",
+        interpolation: Interpolation = "bilinear",
         antialias: bool | None = True,
         *,
         seed: int | None = None,
@@ -181,11 +214,12 @@ class RandomResizedCrop(_Resampler):
 
     def reframe(self, frame: Frame, batch: Draft, draws: Draws | None) -> Frame:
         size = sizes_of(self.size, batch.device)
-        box = self._own_draws(batch, draws).boxes(frame.sizes, self.scale, self.ratio)
-        return frame.cropped(box, size).resized(size)
+        draws = self._own_draws(batch, draws)
+        box = draws.boxes(frame.sizes, self.scale, self.ratio)
+        return frame.cropped(box, size).resized(size, self._filters(batch, draws))
 
     def extra_repr(self) -> str:
-        return f"{self.size}, scale={self.scale}, ratio={self.ratio}"
+        return f"{self.size}, scale={self.scale}, ratio={self.ratio}, {self.interpolation}"
 
 
 class RandomCrop(Framer):
@@ -219,10 +253,7 @@ class RandomCrop(Framer):
                 f"crop size {self.size} is larger than the padded image, with a side of {crop - missing}"
             )
         before, after = before + missing, after + missing
-        if self.padding_mode in _MIRRORS and max(before, after) > length - _MIRRORS[self.padding_mode]:
-            raise ValueError(
-                f"padding of {max(before, after)} is too much to mirror a side of {length} pixels"
-            )
+        _check_mirror(self.padding_mode, max(before, after), length)
         return -before, before + length + after - crop + 1
 
     def joins(self, earlier: Sequence[Framer]) -> bool:
@@ -246,8 +277,42 @@ class RandomCrop(Framer):
         return f"{self.size}, padding={list(self.padding)}"
 
 
+class Pad(Transform):
+    """Add a border. `padding` is one number, (x, y) or (left, top, right, bottom)."""
+
+    padding = Setting(_padding)
+    fill = FILL
+    padding_mode = Setting(checks.choice, _BORDERS)
+
+    def __init__(
+        self,
+        padding: int | Sequence[int],
+        fill: Fill = 0,
+        padding_mode: str = "constant",
+        *,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(seed=seed, backend=backend)
+        self.padding, self.fill, self.padding_mode = padding, fill, padding_mode
+
+    def fixed_by(self) -> Hashable:
+        return self.padding, self.fill, self.padding_mode
+
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
+        (left, top, right, bottom), (height, width) = self.padding, batch.size
+        _check_mirror(self.padding_mode, max(top, bottom), height)
+        _check_mirror(self.padding_mode, max(left, right), width)
+        size = top + height + bottom, left + width + right
+        offset = constant(batch.device, torch.tensor, (-top, -left)).expand(batch.count, 2)
+        batch.add(Plan(size, offset=offset, border=_BORDERS[self.padding_mode], border_fill=self.fill))
+
+    def extra_repr(self) -> str:
+        return f"{list(self.padding)}"
+
+
 class RandomHorizontalFlip(Transform):
-    """Mirror each image with probability `p`."""
+    """Mirror each image from left to right with probability `p`."""
 
     p = PROBABILITY
 
@@ -260,3 +325,10 @@ class RandomHorizontalFlip(Transform):
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
+
+
+class RandomVerticalFlip(RandomHorizontalFlip):
+    """Turn each image upside down with probability `p`."""
+
+    def draw(self, batch: Draft, draws: Draws | None) -> None:
+        batch.add(Plan(batch.size, flip=self._own_draws(batch, draws).chance(self.p)))

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastaug.augment import image_checks
+from fastaug.augment import image_checks, settings
 from fastaug.augment.draft import Draft, only_for, op_plan
 from fastaug.augment.frame import doubles
-from fastaug.augment.ops import INTERPOLATIONS, OP_LIMITS, checked_magnitude
+from fastaug.augment.ops import OP_LIMITS, checked_magnitude
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
@@ -68,7 +68,7 @@ class Ops:
     ) -> None:
         """As `Op`, but `magnitude` may be (N,), and only images for which the (N,) `where` is true get it."""
         amount = self._magnitude(checks.choice("op", name, OP_LIMITS), magnitude)
-        interpolation = checks.choice("interpolation", interpolation, INTERPOLATIONS)
+        interpolation = settings.interpolation("interpolation", interpolation)
         if where is not None and (where := self._for_each("where", where)).dtype != torch.bool:
             raise TypeError(f"where must have dtype bool, not {where.dtype}")
         if plan := op_plan(self._batch, name, amount, interpolation, image_checks.fill(fill)):

@@ -14,10 +14,15 @@ from fastaug.augment.forms import Form, is_float
 from fastaug.augment.frame import Frame, doubles
 from fastaug.augment.ops import Magnitude, lower
 from fastaug.kernels.device_tables import constant
-from fastaug.kernels.plan import STEP_WIDTH, CallPlan, Color, FramePlan, ImagePlan, Plan, Size, Step
+from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import STEP_WIDTH, CallPlan, Color, Erase, FramePlan, ImagePlan, Plan, Size, Step
 
 if TYPE_CHECKING:
     from fastaug.augment.base import Framer
+
+
+def _leaves_range(plan: Plan) -> bool:
+    return plan.erase_mode != Erase.CONSTANT or min(plan.erase_fill) < 0 or max(plan.erase_fill) > 1
 
 
 class Draft:
@@ -30,7 +35,7 @@ class Draft:
         self.form = form  # in which the caller would get the images if they were done now
         self.plans: list[ImagePlan] = []
         self.uses: list[str] = []  # the classes that have drawn
-        self.normalized = False
+        self.normalized = False  # or erased with values that may lie outside [0, 1]
         # While the last plan is a frame: how it stands, and the transforms that made it.
         self.frame: Frame | None = None
         self.framers: list[Framer] = []
@@ -38,8 +43,10 @@ class Draft:
     def add(self, plan: ImagePlan) -> None:
         if isinstance(plan, Plan):
             if plan.steps is not None and self.normalized:
-                raise ValueError("Normalize must come after the ops that need pixels in [0, 1]")
-            if plan.mean is not None:
+                raise ValueError(
+                    "Normalize must come after the ops that need pixels in [0, 1], as must erasing noise"
+                )
+            if plan.mean is not None or (plan.erase is not None and _leaves_range(plan)):
                 self.normalized, self.form = True, self.form if is_float(self.form) else torch.float32
         if plan.size[0] * plan.size[1] > image_checks.MAX_PIXELS:
             raise ValueError(
@@ -73,10 +80,11 @@ def only_for(plan: ImagePlan, chosen: Tensor) -> ImagePlan:
         return replace(plan, function=lambda images: torch.where(chosen, change(images.clone()), images))
     if isinstance(plan, FramePlan):
         whole = constant(chosen.device, torch.tensor, (0, 0, *plan.size))
-        return FramePlan(plan.size, *(each.where(chosen[:, None], whole) for each in (plan.window, plan.box)))
+        window, box = (each.where(chosen[:, None], whole) for each in (plan.window, plan.box))
+        return replace(plan, window=window, box=box)
     blanked = {  # in each of these, zeros do nothing
         name: value * chosen.view(-1, *[1] * (value.ndim - 1))
-        for name in ("offset", "mirror", "steps", "hole")
+        for name in ("offset", "mirror", "flip", "steps", "hole", "erase")
         if (value := getattr(plan, name)) is not None
     }
     if plan.weights is not None:
@@ -85,12 +93,21 @@ def only_for(plan: ImagePlan, chosen: Tensor) -> ImagePlan:
     return replace(plan, **blanked)
 
 
-def _columns(batch: Draft, values: tuple[Magnitude, ...], like: Tensor) -> Tensor:
+def columns(batch: Draft, values: tuple[Magnitude, ...], like: Tensor) -> Tensor:
     """A row for each image, from (N,) tensors and numbers that all share."""
     rows = like.new_empty((batch.count, len(values)))
     for at, value in enumerate(values):
         rows[:, at] = value
     return rows
+
+
+def with_drawn_filters(steps: Tensor, interpolation: str, draws: Draws) -> Tensor:
+    """For "random", makes each bilinear warp among these new steps bicubic, at even odds."""
+    if interpolation == "random":
+        kinds = steps[..., 0]
+        cubic = draws.child("filter").uniform(kinds.shape[1:].numel()).view_as(kinds) < 0.5
+        kinds.masked_fill_(cubic & (kinds == Step.BILINEAR), Step.BICUBIC)
+    return steps
 
 
 def op_plan(batch: Draft, name: str, magnitude: Magnitude, interpolation: str, fill: Color) -> Plan | None:
@@ -101,14 +118,14 @@ def op_plan(batch: Draft, name: str, magnitude: Magnitude, interpolation: str, f
         top, left = (length // 2 - magnitude // 2 for length in batch.size)
         box = (top, left, top + magnitude, left + magnitude)
         if isinstance(magnitude, Tensor):
-            return Plan(batch.size, hole=_columns(batch, box, magnitude).long(), hole_fill=fill)
+            return Plan(batch.size, hole=columns(batch, box, magnitude).long(), hole_fill=fill)
         hole = constant(batch.device, torch.tensor, tuple(map(int, box)))
         return Plan(batch.size, hole=hole.expand(batch.count, -1), hole_fill=fill)
     row = lower(name, magnitude, batch.size, interpolation, fill)
     if row[0] == Step.SKIP:
         return None
     if isinstance(magnitude, Tensor):
-        steps = _columns(batch, row, magnitude).view(batch.count, 1, 1, STEP_WIDTH)
+        steps = columns(batch, row, magnitude).view(batch.count, 1, 1, STEP_WIDTH)
     else:
         steps = constant(batch.device, doubles, *row).expand(batch.count, 1, 1, -1)
     return Plan(batch.size, steps=steps, kinds=frozenset({Step(int(row[0]))}))

@@ -34,6 +34,7 @@ class Frame(NamedTuple):
     sizes: Tensor  # float64: the height and width of each result
     box: Tensor | None = None  # None for the whole source, which is then of `sizes`
     window: Tensor | None = None  # fixed by the resize; until then it is the box
+    filter: Tensor | None = None  # as in the plan
 
     def _box(self) -> Tensor:
         return box_at(sizes_of((0, 0), self.sizes.device), self.sizes) if self.box is None else self.box
@@ -44,15 +45,15 @@ class Frame(NamedTuple):
             scale = self.box[:, 2:] / self.sizes
             box = box_at(self.box[:, :2] + box[:, :2] * scale, box[:, 2:] * scale)
         # After a resize, the filter has already seen past the edges of this crop.
-        return Frame(sizes, box, self.window)
+        return Frame(sizes, box, self.window, self.filter)
 
-    def resized(self, sizes: Tensor) -> Frame:
+    def resized(self, sizes: Tensor, filter: Tensor | None) -> Frame:
         box = self._box()
-        return Frame(sizes, box, box.long() if self.window is None else self.window)
+        return Frame(sizes, box, box.long() if self.window is None else self.window, filter)
 
-    def plan(self, size: Size, count: int) -> FramePlan:
+    def plan(self, size: Size, count: int, clip: bool = True) -> FramePlan:
         box = self._box()
         window = box.long() if self.window is None else self.window
         if window.shape[0] != count or box.shape[0] != count:
             window, box = window.expand(count, 4), box.expand(count, 4)
-        return FramePlan(size, window, box)
+        return FramePlan(size, window, box, self.filter, clip)

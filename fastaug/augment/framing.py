@@ -6,7 +6,6 @@ from itertools import islice
 from torch import Tensor
 
 from fastaug.augment.base import Framer, Transform
-from fastaug.augment.crops import CenterCrop, Resize
 from fastaug.augment.draft import Draft
 from fastaug.augment.frame import Frame
 from fastaug.kernels.draws import Draws
@@ -32,7 +31,7 @@ class Framing(_Part):
     def __init__(self, whole: Transform, framers: Sequence[Framer]) -> None:
         super().__init__(whole, 0, len(framers))
         self.size = framers[-1].size  # None if it depends on the image
-        self.random = not all(isinstance(framer, Resize | CenterCrop) for framer in framers)
+        self.random = any(framer.fixed_by() is None for framer in framers)
 
     def plan(self, sizes: Tensor, draws: Draws | None = None) -> FramePlan:
         """Draw one frame for each of these (N, 2) int64 heights and widths, on the CPU."""

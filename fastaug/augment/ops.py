@@ -12,7 +12,13 @@ from fastaug.augment.image_checks import MAX_PIXELS
 from fastaug.common import checks
 from fastaug.kernels.plan import BLUR_SIGMAS, STEP_WIDTH, Color, Size, Step
 
-INTERPOLATIONS = ("nearest", "bilinear")
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
+# "random" is bilinear until `with_drawn_filters` has made half of the warps bicubic.
+_SMOOTH_WARPS = {
+    "bilinear": (Step.BILINEAR,),
+    "bicubic": (Step.BICUBIC,),
+    "random": (Step.BILINEAR, Step.BICUBIC),
+}
 ENHANCE_OPS = ("color", "contrast", "brightness", "sharpness")
 WARPS = ("rotate", "shear_x", "shear_y", "translate_x", "translate_y")
 SIZED_OPS = ("rotate", "translate_x", "translate_y", "blur")  # the others' steps serve images of every size
@@ -71,6 +77,7 @@ OPS = {
     "equalize": OpSpec(Step.EQUALIZE),
     "invert": OpSpec(Step.BITS, lambda magnitude, size: (0, 255)),
     "solarize": OpSpec(Step.BITS, lambda threshold, size: (_ceil(threshold), 255), (0, 256)),
+    "solarize_add": OpSpec(Step.ADD, lambda amount, size: (amount // 1, 128), (0, 255)),
     "posterize": OpSpec(Step.BITS, lambda bits, size: (256, 256 - 2 ** (8 - bits // 1)), (0, 8)),
     "brightness": _enhance(Step.BRIGHTNESS),
     "contrast": _enhance(Step.CONTRAST),
@@ -122,6 +129,12 @@ def nearest_warp(matrix: Row, fill: Color) -> Row:
     return step_row(Step.NEAREST, *_snap(matrix), packed(fill))
 
 
+def warp_row(matrix: Row, interpolation: str, fill: Color) -> Row:
+    if interpolation == "nearest":
+        return nearest_warp(matrix, fill)
+    return step_row(_SMOOTH_WARPS[interpolation][0], *matrix, packed(fill))
+
+
 def lower(name: str, magnitude: Magnitude, size: Size, interpolation: str, fill: Color) -> Row:
     """The step that performs an op on images of this size."""
     kind, parameters = OPS[name].kind, OPS[name].parameters(magnitude, size)
@@ -132,9 +145,7 @@ def lower(name: str, magnitude: Magnitude, size: Size, interpolation: str, fill:
         return step_row(Step.SKIP)
     a, b, c, d, e, f = parameters
     whole_pixels = shared and (a, b, d, e) == (1, 0, 0, 1) and c % 1 == f % 1 == 0
-    if interpolation == "nearest" or whole_pixels:
-        return nearest_warp(parameters, fill)
-    return step_row(kind, *parameters, packed(fill))
+    return warp_row(parameters, "nearest" if whole_pixels else interpolation, fill)
 
 
 @cache
@@ -143,4 +154,4 @@ def kinds_of(names: tuple[str, ...], interpolation: str) -> frozenset[Step]:
     kinds = frozenset(OPS[name].kind for name in names)
     if Step.BILINEAR not in kinds:
         return kinds
-    return (kinds - {Step.BILINEAR} if interpolation == "nearest" else kinds) | {Step.NEAREST}
+    return kinds - {Step.BILINEAR} | {Step.NEAREST, *_SMOOTH_WARPS.get(interpolation, ())}

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor
 
+from fastaug.augment import settings
 from fastaug.augment.base import Transform
 from fastaug.augment.draft import Draft, op_plan
-from fastaug.augment.forms import Form, is_float
 from fastaug.augment.ops import OP_LIMITS, checked_magnitude
-from fastaug.augment.settings import FILL, INTERPOLATION, SIZE, Setting, optional
+from fastaug.augment.settings import FILL, SIZE, Setting, optional
 from fastaug.common import checks
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Color, Plan
@@ -25,7 +25,7 @@ class Op(Transform):
 
     name = Setting(lambda _, name: checks.choice("op", name, OP_LIMITS))
     magnitude = Setting(optional(checks.number))
-    interpolation = INTERPOLATION
+    interpolation = Setting(settings.interpolation)
     fill = FILL
 
     def __init__(
@@ -87,16 +87,20 @@ def _for_channels(name: str, values: object, check: Callable[[str, object], floa
 
 
 class Normalize(Transform):
-    """(pixels in [0, 1] - mean) / std, fused into the last store. uint8 images come out as float32."""
+    """(pixels in [0, 1] - mean) / std, fused into the last store. uint8 images come out as float32.
+
+    `inplace` allows overwriting the input, which is never needed.
+    """
 
     mean = Setting(_for_channels, checks.number)
     std = Setting(_for_channels, checks.positive)
-    traceable = True
+    traceable = normalizes = True
 
     def __init__(
         self,
         mean: float | Sequence[float],
         std: float | Sequence[float],
+        inplace: bool = False,
         *,
         seed: int | None = None,
         backend: str | None = None,
@@ -106,9 +110,6 @@ class Normalize(Transform):
 
     def fixed_by(self) -> Hashable:
         return self.mean, self.std
-
-    def result_form(self, form: Form) -> Form:
-        return form if is_float(form) else torch.float32
 
     def _is_grey(self) -> bool:
         return self.mean[0] == self.mean[1] == self.mean[2] and self.std[0] == self.std[1] == self.std[2]
@@ -121,7 +122,7 @@ class Normalize(Transform):
         self._check_channels(batch.channels)
         batch.add(Plan(batch.size, mean=self.mean, std=self.std))
 
-    def in_torch(self, images: Tensor) -> Tensor:
+    def in_torch(self, images: Tensor, normalized: bool) -> Tensor:
         self._check_channels(images.shape[1])
         pixels = images.float() if images.is_floating_point() else images.float() / 255
         # With numbers only, so that the record holds no device.

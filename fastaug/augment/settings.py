@@ -1,6 +1,7 @@
 """Attributes that are checked at every assignment, so that a later change means what the argument means."""
 
 from collections.abc import Callable
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from torch import nn
@@ -11,6 +12,7 @@ from fastaug.common import checks
 from fastaug.kernels.dispatch import check_backend
 
 _Value = TypeVar("_Value")
+Interpolation = str | int | Enum
 _ALIASES = {0: "nearest", 2: "bilinear", 3: "bicubic", "nearest-exact": "nearest"}
 
 
@@ -46,9 +48,25 @@ def interpolation_name(value: Any) -> Any:
     return _ALIASES.get(value, value) if type(value) in (int, str) else value
 
 
+def interpolation(name: str, value: Any, options: tuple[str, ...] = INTERPOLATIONS) -> str:
+    return checks.choice(name, interpolation_name(value), options)
+
+
+def counts(name: str, value: Any, low: int, high: int) -> tuple[int, int]:
+    fewest, most = checks.repeated(name, value, 2)
+    fewest = checks.integer(name, fewest, low, high)
+    return fewest, checks.integer(f"the upper end of {name}", most, fewest, high)
+
+
+def _ratio(name: str, value: Any) -> tuple[float, float]:
+    lowest, highest = checks.interval(name, value)
+    return checks.positive(name, lowest), highest
+
+
 # Those that several classes have.
 SIZE = Setting(image_checks.size)
 PROBABILITY = Setting(checks.number, 0, 1)
 FILL = Setting(lambda name, value: image_checks.fill(value))
-INTERPOLATION = Setting(checks.choice, INTERPOLATIONS)
+RATIO = Setting(_ratio)
+INTERPOLATION = Setting(interpolation, (*INTERPOLATIONS, "random"))
 BACKEND = Setting(lambda name, value: check_backend(value))

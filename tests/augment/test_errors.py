@@ -46,7 +46,7 @@ MISTAKES = {
     "magnitude of rotate must be a number": lambda: fa.Op("rotate"),
     "must be finite": lambda: fa.Op("rotate", float("nan")),
     "posterize must be a whole number": lambda: fa.Op("posterize", 2.5),
-    "unknown interpolation 'bicubic'": lambda: fa.Op("rotate", 3, interpolation=tv.InterpolationMode.BICUBIC),
+    "unknown interpolation 'lanczos'": lambda: fa.Op("rotate", 3, interpolation=tv.InterpolationMode.LANCZOS),
     "fill is in whole levels": lambda: fa.Cutout(fill=0.5),
     "p must be between 0 and 1": lambda: fa.RandomHorizontalFlip(50),
     "larger than the padded image": lambda: fa.RandomCrop(12, 1)(IMAGES),

@@ -37,6 +37,7 @@ MAGNITUDES = {
     **dict.fromkeys(("shear_x", "shear_y"), (-0.3, 0, 0.1, 1)),
     "solarize": (0, 100.5, 128, 256),
     "posterize": (0, 1, 5, 8),
+    "solarize_add": (0, 30, 110, 255),
     "hue": (-0.5, 0, 0.1, 0.3),
     "blur": (0.1, 0.8, 2, 30),
     "rotate": (-33.3, 0, 90, 541),

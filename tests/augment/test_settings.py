@@ -68,7 +68,7 @@ def test_a_change_equals_a_new_module(kind, first, name, value):
     ("module", "name", "value"),
     [
         (fa.RandomHorizontalFlip(), "p", 50),
-        (fa.Resize(8), "interpolation", "bicubic"),
+        (fa.Resize(8), "interpolation", "lanczos"),
         (fa.Resize((8, 8)), "max_size", 9),
         (fa.Op("posterize", 2), "magnitude", 9),
         (fa.RandAugment(), "magnitude", 31),

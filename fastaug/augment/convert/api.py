@@ -1,6 +1,5 @@
 """`convert`, for batches, and `split`, for a loader whose images may still differ in size."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,13 +8,11 @@ import torch
 
 from fastaug.augment.base import Compose, Framer, Transform
 from fastaug.augment.convert import known
-from fastaug.augment.convert.foreign import Chain, Foreign, name_of
+from fastaug.augment.convert.foreign import Chain, Foreign, logger, name_of
 from fastaug.augment.convert.reading import Open, Part, known_part, members, read, transforms_of
 from fastaug.augment.crops import Resize
 from fastaug.augment.forms import PIL, Form
 from fastaug.kernels.plan import Size
-
-logger = logging.getLogger("fastaug")
 
 
 def _described(fused: Sequence[Any], as_it_is: Sequence[Any]) -> str:

@@ -1,5 +1,6 @@
 """Running someone else's steps as they are, on each image, with random numbers that follow the sample."""
 
+import logging
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +20,7 @@ from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.kernels.plan import CallPlan, Size
 
 Step = Callable[[Any], Any]
+logger = logging.getLogger("fastaug")
 _TRIALS = 4  # calls that show what a step makes of an image
 _one_at_a_time = threading.RLock()
 

@@ -4,18 +4,22 @@ A function here gets a step and the form of image that the step would get, since
 on that. It raises a ValueError or a TypeError for what it cannot match, as our own constructors do.
 """
 
+import math
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import nn
 
-from fastaug.augment import color, crops
+from fastaug.augment import color, crops, geometry, image_checks
 from fastaug.augment.base import Compose, Framer, Transform
+from fastaug.augment.erasing import RandomErasing
 from fastaug.augment.forms import PIL, Form, is_float
 from fastaug.augment.pointwise import Normalize, Op
 from fastaug.augment.policies import published
-from fastaug.augment.random_apply import RandomApply
+from fastaug.augment.policies.timm_policies import TimmOp, TimmPolicy
+from fastaug.augment.random_apply import RandomApply, RandomChoice
 from fastaug.augment.settings import interpolation_name
 
 _LIBRARIES = {"torchvision.transforms.v2.": "v2", "torchvision.transforms.": "v1", "timm.data.": "timm"}
@@ -165,12 +169,68 @@ def _autoaugment(step: Any, form: Form) -> Transform:
     return published.AutoAugment(step.policy, **_warping(step, form))
 
 
+def _rotation(step: Any, form: Form) -> Transform:
+    return geometry.RandomRotation(
+        step.degrees, expand=step.expand, center=step.center, **_warping(step, form)
+    )
+
+
+def _affine(step: Any, form: Form) -> Transform:
+    amounts = step.degrees, step.translate, step.scale, step.shear
+    return geometry.RandomAffine(*amounts, center=step.center, **_warping(step, form))
+
+
+def _erasing(step: Any, form: Form) -> Transform:
+    _require(form is not PIL)
+    value = "random" if step.value is None else step.value
+    if form == torch.uint8:
+        value = [level / 255 for level in image_checks.fill(value)]
+    erasing = RandomErasing(step.p, step.scale, step.ratio, value)
+    erasing.gives_floats = is_float(form) and any(erasing.value)  # which need not be a whole level
+    return erasing
+
+
+def _timm_erasing(step: Any, form: Form) -> Transform:
+    mode = "pixel" if step.per_pixel else "rand" if step.rand_color else "const"
+    _require(is_float(form) or (form == torch.uint8 and mode == "const"))
+    ranges = (step.min_area, step.max_area), [math.exp(end) for end in step.log_aspect_ratio]
+    return RandomErasing(step.probability, *ranges, mode=mode, count=(step.min_count, step.max_count))
+
+
+def _timm_op(op: Any) -> TimmOp:
+    _require(_kind(op) == "timm.AugmentOp")
+    timm = sys.modules[type(op).__module__]
+    # Users can put functions of their own into timm's tables.
+    _require(op.aug_fn is timm.NAME_TO_OP.get(op.name) and op.level_fn is timm.LEVEL_TO_ARG.get(op.name))
+    functions = (getattr(each, "func", each) for each in (op.aug_fn, op.level_fn) if each)
+    _require(all(each.__module__ == timm.__name__ for each in functions))
+    in_pixels = op.name in ("TranslateX", "TranslateY")
+    shift = op.hparams.get("translate_const") if in_pixels else op.hparams.get("translate_pct", 0.45)
+    _require(shift is not None)
+    return TimmOp(op.name, op.prob, op.magnitude, op.magnitude_std, op.magnitude_max or 10, shift)
+
+
+def _timm_policy(chains: list[list[list[Any]]]) -> Transform:
+    """timm's policies take only PIL images, so their pixels are the same for every form."""
+    read = tuple(tuple(tuple(sorted(map(_timm_op, ops))) for ops in chain) for chain in chains)
+    settings = [op.kwargs for chain in chains for ops in chain for op in ops]
+    _require(settings and all(each == settings[0] for each in settings))
+    _require(isinstance(settings[0]["fillcolor"], tuple))  # to Pillow, one number is a packed colour
+    return TimmPolicy(read, settings[0]["resample"], settings[0]["fillcolor"])
+
+
+def _timm_randaugment(step: Any, form: Form) -> Transform:
+    _require(step.choice_weights is None)  # with weights, it draws without replacement
+    return _timm_policy([[step.ops] * step.num_layers])
+
+
 def _optional(steps: Iterable[Any], form: Form) -> list[Transform]:
     """For steps that only some images get, which must leave size and range as they are."""
     members = [matching(step, form) for step in flattened(steps)]
     _require(None not in members)
     found = [member for member in members if member is not None]
-    _require(not any(isinstance(each, Framer | Normalize) for each in Compose(found).members()))
+    reshaping = Framer | Normalize | crops.Pad | color.Grayscale
+    _require(not any(isinstance(each, reshaping) for each in Compose(found).members()))
     return found
 
 
@@ -181,6 +241,13 @@ _MATCHES: dict[str, Callable[[Any, Form], Transform]] = {
     "RandomResizedCrop": _resized_crop,
     "timm.RandomResizedCropAndInterpolation": _resized_crop,
     "RandomHorizontalFlip": lambda step, form: crops.RandomHorizontalFlip(step.p),
+    "RandomVerticalFlip": lambda step, form: crops.RandomVerticalFlip(step.p),
+    "Pad": lambda step, form: crops.Pad(step.padding, _fill(step, form), step.padding_mode),
+    "RandomRotation": _rotation,
+    "RandomAffine": _affine,
+    "RandomErasing": _erasing,
+    "timm.RandomErasing": _timm_erasing,
+    "Grayscale": _on_levels(lambda step: color.Grayscale(step.num_output_channels)),
     "Normalize": _normalize,
     "ColorJitter": _color_jitter,
     "RandomGrayscale": _on_levels(lambda step: color.RandomGrayscale(step.p)),
@@ -197,6 +264,11 @@ _MATCHES: dict[str, Callable[[Any, Form], Transform]] = {
     ),
     "TrivialAugmentWide": lambda step, form: published.TrivialAugmentWide(
         step.num_magnitude_bins, **_warping(step, form)
+    ),
+    "timm.RandAugment": _timm_randaugment,
+    "timm.AutoAugment": lambda step, form: _timm_policy([[[op] for op in chain] for chain in step.policy]),
+    "RandomChoice": lambda step, form: RandomChoice(
+        [Compose(_optional([each], form)) for each in step.transforms], step.p
     ),
     "RandomApply": lambda step, form: RandomApply(_optional(step.transforms, form), step.p),
 }

@@ -12,6 +12,7 @@ from fastaug.augment.convert import known
 from fastaug.augment.convert.foreign import Foreign, Unbatchable
 from fastaug.augment.crops import RandomHorizontalFlip
 from fastaug.augment.draft import Draft
+from fastaug.augment.erasing import RandomErasing
 from fastaug.augment.forms import PIL, Form
 from fastaug.augment.pointwise import Normalize
 from fastaug.kernels.device_tables import CPU
@@ -99,7 +100,7 @@ class AsTensor(Transform):
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         batch.form = self.dtype
 
-    def in_torch(self, images: Tensor) -> Tensor:
+    def in_torch(self, images: Tensor, normalized: bool) -> Tensor:
         if images.is_floating_point() != self.dtype.is_floating_point:
             images = (images * 255 + 0.5).floor() if images.is_floating_point() else images / 255
         return images.to(self.dtype)
@@ -141,6 +142,8 @@ def _for_any_form(step: Any) -> Transform | None:
     if isinstance(match := known.matching(step, torch.float32), Normalize):
         return match
     match = known.matching(step, torch.uint8)
+    if isinstance(match, RandomErasing):
+        return None if any(match.value) else match
     plain = isinstance(match, Framer | RandomHorizontalFlip) and not any(getattr(match, "fill", ()))
     return match if plain and known.matching(step, PIL) else None
 

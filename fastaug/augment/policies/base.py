@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from fastaug.augment.base import Transform
-from fastaug.augment.draft import Draft
+from fastaug.augment.draft import Draft, with_drawn_filters
 from fastaug.augment.ops import OPS, SIZED_OPS, Row, kinds_of, lower, nearest_warp, packed, step_row
 from fastaug.augment.pointwise import Fill
-from fastaug.augment.settings import FILL, INTERPOLATION
+from fastaug.augment.settings import FILL, INTERPOLATION, Interpolation
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size, Step
@@ -112,7 +112,9 @@ class Policy(Transform, ABC):
     interpolation = INTERPOLATION
     fill = FILL
 
-    def __init__(self, interpolation: str, fill: Fill, seed: int | None, backend: str | None) -> None:
+    def __init__(
+        self, interpolation: Interpolation, fill: Fill, seed: int | None, backend: str | None
+    ) -> None:
         super().__init__(seed=seed, backend=backend)
         self.interpolation, self.fill = interpolation, fill
 
@@ -136,4 +138,7 @@ class Policy(Transform, ABC):
             counts = constant(device, _places, menus, batch.size).index_select(0, rows)
             steps[:, 3::3] += (counts * draws.child("place").uniform(2 * menus.depth).view(-1, 2)).floor()
         kinds = kinds_of(menus.named_ops, self.interpolation) | menus.other_kinds
-        batch.add(Plan(batch.size, steps=steps.view(batch.count, 1, menus.depth, STEP_WIDTH), kinds=kinds))
+        steps = with_drawn_filters(
+            steps.view(batch.count, 1, menus.depth, STEP_WIDTH), self.interpolation, draws
+        )
+        batch.add(Plan(batch.size, steps=steps, kinds=kinds))

@@ -10,7 +10,7 @@ import torch
 from fastaug.augment.ops import ENHANCE_OPS, OPS, WARPS
 from fastaug.augment.pointwise import Fill
 from fastaug.augment.policies.base import MAX_DEPTH, NOTHING, Choice, Menus, Policy, maybe, one_of
-from fastaug.augment.settings import Setting
+from fastaug.augment.settings import Interpolation, Setting, counts
 from fastaug.common import checks
 
 COMMON_OPS = ("identity", "autocontrast", "equalize", "posterize", "solarize", *WARPS, *ENHANCE_OPS)
@@ -90,7 +90,7 @@ class AutoAugment(Policy):
     def __init__(
         self,
         policy: str = "imagenet",
-        interpolation: str = "nearest",
+        interpolation: Interpolation = "nearest",
         fill: Fill = None,
         *,
         seed: int | None = None,
@@ -125,7 +125,7 @@ class RandAugment(Policy):
         num_ops: int = 2,
         magnitude: int = 9,
         num_magnitude_bins: int = 31,
-        interpolation: str = "nearest",
+        interpolation: Interpolation = "nearest",
         fill: Fill = None,
         *,
         more_types: bool = False,
@@ -160,7 +160,7 @@ class TrivialAugmentWide(Policy):
     def __init__(
         self,
         num_magnitude_bins: int = 31,
-        interpolation: str = "nearest",
+        interpolation: Interpolation = "nearest",
         fill: Fill = None,
         *,
         seed: int | None = None,
@@ -199,21 +199,15 @@ def _heavy(fewest: int, most: int) -> Menus:
     return Menus([[menu] * count for count in range(fewest, most + 1)])
 
 
-def _counts(name: str, value: object) -> tuple[int, int]:
-    fewest, most = checks.repeated(name, value, 2)
-    fewest = checks.integer(name, fewest, 0, MAX_DEPTH)
-    return fewest, checks.integer(f"the upper end of {name}", most, fewest, MAX_DEPTH)
-
-
 class HeavyAugment(Policy):
     """DualAug's extra ops: a count that is uniform over `num_ops`, ends included, each at its own level."""
 
-    num_ops = Setting(_counts)
+    num_ops = Setting(counts, 0, MAX_DEPTH)
 
     def __init__(
         self,
         num_ops: int | Sequence[int] = (1, 10),
-        interpolation: str = "nearest",
+        interpolation: Interpolation = "nearest",
         fill: Fill = None,
         *,
         seed: int | None = None,
@@ -252,7 +246,7 @@ class FixMatchAugment(Policy):
         self,
         num_ops: int = 2,
         magnitude: int = 10,
-        interpolation: str = "nearest",
+        interpolation: Interpolation = "nearest",
         fill: Fill = None,
         *,
         seed: int | None = None,
