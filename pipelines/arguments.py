@@ -23,21 +23,25 @@ from fastaug.pipelines.sources.discovery import open_source
 _PROBES = 16
 _MAX_THREADS = 16  # by default; more of them would mostly queue for the GIL
 _PIXELS_PER_THREAD = 1024
-_MOOT = ("pin_memory", "pin_memory_device", "persistent_workers", "multiprocessing_context", "in_order")
-_REFUSED = {
+_MOOT = ("pin_memory_device", "in_order")
+_OF_WORKERS = ("pin_memory", "persistent_workers", "multiprocessing_context")  # moot without such workers
+_FOR_DATASETS = {
     "collate_fn": "it makes batches itself, so pass what that did as transform= or mixer=",
     "worker_init_fn": "it has no worker processes, and seed= fixes all its draws",
     "timeout": "it reads on threads, which cannot be interrupted",
 }
 
 
-def check_left_over(options: Mapping[str, Any]) -> None:
-    """Accept the arguments of DataLoader that make no difference here, and refuse those that would."""
-    for name, value in options.items():
-        if name not in (*_MOOT, *_REFUSED):
-            raise TypeError(f"Loader has no argument {name!r}")
-        if name in _REFUSED and value is not None and value != 0:
-            raise ValueError(f"Loader cannot honour {name}=: {_REFUSED[name]}")
+def worker_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Of DataLoader's other arguments, those that ask for something."""
+    if unknown := [name for name in options if name not in (*_MOOT, *_OF_WORKERS, *_FOR_DATASETS)]:
+        raise TypeError(f"Loader has no argument {unknown[0]!r}")
+    return {name: value for name, value in options.items() if value and name not in _MOOT}
+
+
+def refuse_without_dataset(options: Mapping[str, Any]) -> None:
+    for name in _FOR_DATASETS.keys() & options.keys():
+        raise ValueError(f"Loader cannot honour {name}= without a Dataset: {_FOR_DATASETS[name]}")
 
 
 def check_sampling(sampling: Sampling | None, name: str, value: Any) -> None:
@@ -57,8 +61,8 @@ def _callable(name: str, value: Any) -> Any:
     return value
 
 
-def _dtype(name: str, value: Any) -> torch.dtype:
-    if value not in image_checks.IMAGE_DTYPES:
+def _dtype(name: str, value: Any) -> torch.dtype | None:
+    if value is not None and value not in image_checks.IMAGE_DTYPES:
         raise TypeError(f"{name} must be torch.uint8 or a floating-point dtype, not {value!r}")
     return value
 

@@ -1,44 +1,32 @@
 """Building a loader's job and pipeline, and building them again when the user has changed a setting."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
-from torch.utils.data import Subset
 
 from fastaug.augment import image_checks
 from fastaug.augment.base import Transform
 from fastaug.augment.mixers import Mixer
+from fastaug.common import trees
 from fastaug.kernels.draws import Draws
 from fastaug.pipelines import arguments
 from fastaug.pipelines.engines import select
 from fastaug.pipelines.engines.resident import ResidentPipeline
 from fastaug.pipelines.engines.small_batches import group_size, in_groups
-from fastaug.pipelines.job import Batches, BatchMixer, BatchTransform, Job, Pipeline, call_on_batch, snapshot
+from fastaug.pipelines.job import Batches, BatchMixer, Job, Pipeline, Wishes, call_on_batch, snapshot
 from fastaug.pipelines.order import Epoch, balanced_subset
 from fastaug.pipelines.skipping import Skipper, advising, is_damage
 from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.torch_datasets import DatasetSource
+from fastaug.pipelines.swap.batches import Converted, Pictures
+from fastaug.pipelines.swap.route import Route, Router
 
-
-@dataclass(frozen=True)
-class Wishes:
-    """The attributes of a loader that its job follows."""
-
-    transform: BatchTransform | None
-    mixer: BatchMixer | None
-    size: int | None
-    dtype: torch.dtype
-    memory_format: torch.memory_format | None
-    skip_unreadable: bool
-
-
-def _own_transforms(dataset: Any) -> str:
-    while isinstance(dataset, Subset):
-        dataset = dataset.dataset
-    return repr([getattr(dataset, name, None) for name in ("transform", "target_transform")])
+_ANY_SIZE = (1, 1)  # for a job whose batches are made whole, each at its own size
 
 
 class Assembly:
@@ -50,20 +38,21 @@ class Assembly:
     def __init__(
         self,
         source: Source,
-        reopen: Callable[[Any], Source],
+        router: Router | None,
         limit: int | np.ndarray | None,
         device: torch.device,
         pipeline: str,
         workers: int | None,
         prefetch: int,
+        worker_options: Mapping[str, Any],
     ) -> None:
-        self.source, self.device, self._reopen = source, device, reopen
+        self.source, self.device, self._router = source, device, router
         self.samples = limit if isinstance(limit, np.ndarray) else np.arange(len(source))
         if isinstance(limit, int):
             source.require_classes("limit=, which balances the classes,")
             self.samples = balanced_subset(source.labels, limit)
         self._asked, self._workers, self._prefetch = pipeline, workers, prefetch
-        self._own_transforms = _own_transforms(source.given)
+        self._worker_options = worker_options
         self.skipper = self._skipper()
         self._pipeline: Pipeline | None = None
         self._followed: object = None
@@ -72,59 +61,116 @@ class Assembly:
 
     def _skipper(self) -> Skipper:
         own = arguments.default_threads() if self.source.repeatable else 0
-        return Skipper(self.source, self.samples, own if self._workers is None else self._workers)
+        threads = own if self._workers is None else self._workers
+        return Skipper(self.source, self.samples, 0 if isinstance(self.source, DatasetSource) else threads)
+
+    def _wanted(self, wishes: Wishes) -> object:
+        return snapshot(list(vars(wishes).values())), self._router and self._router.settings()
 
     def follow(self, wishes: Wishes) -> "Assembly":
-        source = self.source
-        # Such a Dataset is read without being called, which is right only while it changes no pixel.
-        if source.repeatable and (own := _own_transforms(source.given)) != self._own_transforms:
-            self.source, self._own_transforms, self._followed = self._reopen(source.given), own, None
-            self.skipper = self._skipper()
-        if (wanted := snapshot(list(vars(wishes).values()))) != self._followed:
-            self._build(self._job_for(wishes))
-            self._followed = wanted
+        if self._wanted(wishes) != self._followed:
+            self._followed = None  # so that a failure here is met again
+            self._take_route(wishes)
+            self._followed = self._wanted(wishes)  # anew, since trying a user's step may have changed it
         return self
+
+    def _take_route(self, wishes: Wishes) -> None:
+        self._wishes = wishes
+        self._route = self._router.route(wishes) if self._router else Route(self.source, wishes)
+        if self._route.source is not self.source:
+            self.source = self._route.source
+            self.skipper = self._skipper()
+        try:
+            self._build(self._job_for(self._route))
+        except ValueError as error:
+            if not self._took_surer_route(error):
+                raise
+
+    def _took_surer_route(self, error: ValueError) -> bool:
+        """A few headers may have hidden images of other sizes. Any other fault is met again."""
+        if self._router is None or not self._route.is_a_guess or is_damage(error):
+            return False
+        self._router.sizes_differ = True
+        self._take_route(self._wishes)
+        return True
 
     def begin_epoch(self, wishes: Wishes) -> None:
         """A Dataset that has to be called may have been told to give another size."""
         self.follow(wishes)
-        called = self._has_read and not self.source.repeatable and self.name != "resident"
-        if called and (job := self._job_for(wishes)).size != self.job.size:
-            self._build(job)
+        if self._has_read and not self.source.repeatable and self.name != "resident":
+            if self._route.make_batch is not None:
+                self._image_shape = None
+            elif (job := self._job_for(self._route)).size != self.job.size:
+                self._build(job)
         self._has_read = True
 
-    def _job_for(self, wishes: Wishes) -> Job:
-        source, samples = self.source, self.samples
-        framing, transform = arguments.separate_framing(wishes.transform, wishes.size)
-        if wishes.mixer is not None and source.label_kind == "none":
+    def _check_mixer(self, mixer: BatchMixer | None) -> None:
+        source = self.source
+        if mixer is not None and source.label_kind == "none":
             source.require_classes("a mixer")
-        if isinstance(wishes.mixer, Mixer) and source.repeatable:
-            labels = source.labels[samples]
-            if labels.shape[1:] != (wishes.mixer.num_classes,):  # soft labels mix as they are
-                source.require_classes(f"without {wishes.mixer.num_classes} soft labels, a mixer")
-                image_checks.class_range(torch.from_numpy(labels), wishes.mixer.num_classes)
-        measure = self.skipper.size_near if wishes.skip_unreadable else partial(arguments.size_of, source)
-        with advising():
-            framed_size, sizes = arguments.probe(source, samples, framing, measure)
+        if isinstance(mixer, Mixer) and source.repeatable:
+            labels = source.labels[self.samples]
+            if labels.shape[1:] != (mixer.num_classes,):  # soft labels mix as they are
+                source.require_classes(f"without {mixer.num_classes} soft labels, a mixer")
+                image_checks.class_range(torch.from_numpy(labels), mixer.num_classes)
+
+    def _job_for(self, route: Route) -> Job:
+        source, samples, wishes, make_batch = self.source, self.samples, route.wishes, route.make_batch
+        self._check_mixer(wishes.mixer)
+        framing, transform, framed_size, sizes = None, wishes.transform, _ANY_SIZE, (_ANY_SIZE,)
+        if make_batch is None:
+            framing, transform = arguments.separate_framing(wishes.transform, wishes.size)
+            measure = self.skipper.size_near if wishes.skip_unreadable else partial(arguments.size_of, source)
+            with advising():
+                framed_size, sizes = arguments.probe(source, samples, framing, measure)
+        if route.in_workers and make_batch is None:
+            make_batch = Pictures(cast(DatasetSource, source), framing, framed_size)
         source_pixels = float(np.prod(sizes, axis=1).mean())
-        workers = arguments.default_workers(source, source_pixels) if self._workers is None else self._workers
+        if (workers := self._workers) is None:
+            workers = 0 if route.in_workers else arguments.default_workers(source, source_pixels)
+        if self._worker_options.get("timeout") and not workers:
+            raise ValueError("timeout= needs num_workers of 1 or more, since it is a worker that is timed")
         return Job(
-            source, samples, framing, framed_size, source_pixels, transform, wishes.mixer,
-            self.device, wishes.dtype, threads=max(workers, 1), prefetch=self._prefetch if workers else 0,
+            source, samples, framing, framed_size, source_pixels, transform, wishes.mixer, self.device,
+            wishes.dtype or torch.float32, threads=max(workers, 1), prefetch=self._prefetch if workers else 0,
             memory_format=arguments.layout(wishes.memory_format, source), reads_whole=wishes.skip_unreadable,
-            source_size=sizes[0] if len(set(sizes)) == 1 else None,
+            source_size=sizes[0] if len(set(sizes)) == 1 else None, make_batch=make_batch,
+            keeps_dtype=route.make_batch is not None and wishes.dtype is None,
+            worker_options=self._worker_options,
         )  # fmt: skip
 
     def _build(self, job: Job) -> None:
         # The old pipeline is dropped first, so that its memory counts as free.
-        self._pipeline = self._pipeline.serving(job) if isinstance(self._pipeline, ResidentPipeline) else None
+        kept = self._pipeline if job.make_batch is None else None
+        self._pipeline, kept = kept.serving(job) if isinstance(kept, ResidentPipeline) else None, None
         followed, self._followed = self._followed, None  # so that a failure here is met again
         if self._pipeline is None:
-            self.name, self._pipeline = select.build(self._asked, job)
+            self.name, self._pipeline = select.build("workers" if job.make_batch else self._asked, job)
         self.job, self._image_shape, self._followed = job, None, followed
+        if isinstance(job.make_batch, Converted | Pictures) and job.prefetch:
+            with suppress(ValueError, OSError):  # the batch that holds the sample will report it
+                self._first_batch()  # loads the kernels here, and not in each worker of each epoch
+
+    def _first_batch(self) -> Any:
+        """Of one sample, in this process."""
+        pipeline = select.build("workers", replace(self.job, prefetch=0, mixer=None))[1]
+        first = (
+            self.skipper.size_near(0)[0]
+            if self.job.reads_whole and self.source.repeatable
+            else self.samples[0]
+        )
+        (batch,) = pipeline.batches(Epoch(np.array([first]), 1, 0, 0, self.device))
+        return batch
+
+    @property
+    def yields_no_labels(self) -> bool:
+        return self.source.label_kind == "none" and self.job.make_batch is None
 
     def image_shape(self) -> tuple[int, ...]:
         job, channels = self.job, self.source.channels
+        if job.make_batch is not None:
+            self._image_shape = self._image_shape or tuple(trees.leaves(self._first_batch())[0].shape[1:])
+            return self._image_shape
         if job.transform is None:
             return (channels, *job.size)
         if self._image_shape is None:
@@ -138,7 +184,21 @@ class Assembly:
     def maker(self, batch_size: int) -> Callable[[Epoch], Batches]:
         """What makes an epoch's batches as the settings stand now."""
         assert self._pipeline is not None
-        return partial(in_groups, self._pipeline, count=group_size(self.job, batch_size, self.image_shape))
+        count = 1 if self.job.make_batch else group_size(self.job, batch_size, self.image_shape)
+        make = partial(in_groups, self._pipeline, count=count)
+        return partial(self._checking_guess, make) if self._route.is_a_guess else make
+
+    def _checking_guess(self, make: Callable[[Epoch], Batches], epoch: Epoch) -> Batches:
+        done = 0
+        try:
+            with closing(make(epoch)) as batches:
+                for batch in batches:
+                    yield batch
+                    done += 1
+        except ValueError as error:
+            if not self._took_surer_route(error):
+                raise
+            yield from self.maker(epoch.batch_size)(epoch.after(done))
 
     def preload(self, skip_unreadable: bool) -> None:
         if not isinstance(self._pipeline, ResidentPipeline):

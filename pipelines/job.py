@@ -1,8 +1,8 @@
 """What a pipeline is given, and what it has to provide."""
 
-from collections.abc import Callable, Generator
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -24,6 +24,23 @@ BatchMixer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
+class Wishes:
+    """The attributes of a loader that its job follows."""
+
+    transform: BatchTransform | None
+    mixer: BatchMixer | None
+    size: int | None
+    dtype: torch.dtype | None
+    memory_format: torch.memory_format | None
+    skip_unreadable: bool
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether they ask for no more than DataLoader does."""
+        return all(wish is None for wish in (self.transform, self.mixer, self.size, self.dtype))
+
+
+@dataclass(frozen=True)
 class Job:
     """A loader's settings. Each sample is decoded, framed to `size`, transformed and mixed."""
 
@@ -41,6 +58,10 @@ class Job:
     memory_format: torch.memory_format = torch.channels_last  # of the result
     reads_whole: bool = False  # so that whether a file is found damaged does not depend on its crop
     source_size: Size | None = None  # before framing, if the probed samples all have one
+    # The rest is for the `workers` pipeline.
+    make_batch: Callable[[Request], Any] | None = None  # on the CPU; `transform` and `mixer` follow
+    keeps_dtype: bool = False  # of that batch, in place of `dtype`
+    worker_options: Mapping[str, Any] = field(default_factory=dict)  # for DataLoader
 
     @property
     def most_pixels(self) -> float:

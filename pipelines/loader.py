@@ -12,19 +12,21 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils.data import Subset
+from torch.utils.data import Dataset, IterableDataset, Subset
 
 from fastaug.common import checks, extras
 from fastaug.common.ranks import has_group, rank_and_world_size, resolve_device
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.pipelines import arguments, frameworks
-from fastaug.pipelines.assembly import Assembly, Wishes
+from fastaug.pipelines.assembly import Assembly
 from fastaug.pipelines.engines import select
-from fastaug.pipelines.job import BatchMixer, BatchTransform, Job
+from fastaug.pipelines.job import BatchMixer, BatchTransform, Job, Wishes
 from fastaug.pipelines.order import Epoch, Request, Sharding
 from fastaug.pipelines.sampling import Sampling
 from fastaug.pipelines.skipping import advising
 from fastaug.pipelines.sources.base import Source
+from fastaug.pipelines.sources.torch_datasets import open_dataset
+from fastaug.pipelines.swap.route import Router
 
 _STATE_KEYS = {1: {"seed", "epoch", "position", "num_samples", "shuffle"}}
 _STATE_KEYS[2] = _STATE_KEYS[1] | {"ordered_by", "sampler_seed"}  # of a loader with a sampler
@@ -62,21 +64,32 @@ class Loader:
 
     _sampling: Sampling | None = None
 
+    def __new__(cls, *positional: Any, **options: Any) -> Any:
+        if not isinstance(
+            next(iter(positional), options.get("source", options.get("dataset"))), IterableDataset
+        ):
+            return super().__new__(cls)
+        from fastaug.pipelines.swap.iterable import IterableLoader
+
+        return IterableLoader(
+            *positional or [options.pop("source" if "source" in options else "dataset")], **options
+        )
+
     def __init__(
         self,
-        source: Any,
+        source: Any = None,
         batch_size: int = 1,
+        shuffle: bool | None = False,
         *,
         split: str | None = None,
         transform: BatchTransform | None = None,
         mixer: BatchMixer | None = None,
-        shuffle: bool | None = False,
         sampler: Iterable[int] | None = None,
         batch_sampler: Iterable[Sequence[int]] | None = None,
         seed: int | None = None,
         drop_last: bool = False,
         device: torch.device | str | int | None = None,
-        dtype: torch.dtype = torch.float32,
+        dtype: torch.dtype | None = None,
         memory_format: torch.memory_format | None = None,
         size: int | None = None,
         limit: int | np.ndarray | None = None,
@@ -91,8 +104,9 @@ class Loader:
         generator: torch.Generator | None = None,
         **left_over: Any,
     ) -> None:
-        arguments.check_left_over(left_over)
-        extras.check(checks.choice("pipeline", pipeline, select.PIPELINES))
+        source = left_over.pop("dataset", None) if source is None else source  # as DataLoader calls it
+        options = arguments.worker_options(left_over)
+        extras.check(checks.choice("pipeline", pipeline, select.NAMES))
         self.transform, self.mixer, self.size, self.batch_size = transform, mixer, size, batch_size
         self.dtype, self.memory_format, self.skip_unreadable = dtype, memory_format, skip_unreadable
         self.shuffle, self.drop_last = bool(shuffle), drop_last
@@ -110,7 +124,14 @@ class Loader:
         if not (isinstance(limit, np.ndarray) and limit.ndim == 1):  # the trainer gives the indices
             limit = arguments.optional_integer("limit", limit)
         opener = partial(arguments.opened, split=split, classes=classes, pixel_range=pixel_range)
-        self._assembly = Assembly(opener(source), opener, limit, device, pipeline, workers, prefetch)
+        opened = opener(open_dataset(source, as_given=True) if isinstance(source, Dataset) else source)
+        router = None
+        if opened.given is source:
+            router = Router(opened, opener, pipeline, options)
+            options.pop("collate_fn", None)
+        else:
+            arguments.refuse_without_dataset(options)
+        self._assembly = Assembly(opened, router, limit, device, pipeline, workers, prefetch, options)
         if sampler is not None and batch_sampler is not None:
             raise ValueError("pass sampler= or batch_sampler=, not both")
         if (given := batch_sampler if sampler is None else sampler) is not None:
@@ -302,7 +323,7 @@ class Loader:
     def _pairs(self) -> Generator[Any, None, None]:
         with closing(self.with_draws()) as batches:
             for images, labels, _ in batches:
-                yield images if self.source.label_kind == "none" else (images, labels)
+                yield images if labels is None or self._assembly.yields_no_labels else (images, labels)
 
     def __iter__(self) -> Iterator[Any]:
         return _closed_at_exit(self._pairs())

@@ -1,9 +1,8 @@
 """A user's sampler or batch sampler, as an order for each epoch that can be drawn again."""
 
-import random
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.utils import data
 
+from fastaug.augment.convert.foreign import borrowed_generators
 from fastaug.kernels.draws import derive_seed
 from fastaug.pipelines.order import Sharding, Share
 
@@ -31,21 +31,6 @@ _MOST_PASSES, _MOST_INDICES = 16, 1 << 22  # a sampler that goes past both is ta
 
 class _Told(int):
     """An epoch that the loader has given to the sampler. Any other was given by the user."""
-
-
-@contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    """Seed the CPU generators of torch, NumPy and Python, and put them back afterwards."""
-    states = torch.get_rng_state(), np.random.get_state(), random.getstate()
-    torch.default_generator.manual_seed(seed)
-    np.random.seed(seed % 2**32)
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        np.random.set_state(states[1])
-        random.setstate(states[2])
 
 
 def _layers(sampler: Any) -> list[Any]:
@@ -144,7 +129,8 @@ class Sampling:
 
     def _one_pass(self, seed: int, epoch: int) -> list[Any]:
         with ExitStack() as stack:
-            stack.enter_context(seeded_globals(derive_seed(seed, "sampler", epoch)))
+            reseed = stack.enter_context(borrowed_generators())
+            reseed(derive_seed(seed, "sampler", epoch))
             for layer in self._seeded:  # a copy, since others may draw from the user's generator too
                 stack.callback(setattr, layer, "generator", layer.generator)
                 layer.generator = self._generator

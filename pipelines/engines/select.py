@@ -12,8 +12,10 @@ _MODULES = {
     "stream": ("stream", "StreamPipeline"),
     "dali": ("dali", "DaliPipeline"),
     "ffcv": ("ffcv", "FfcvPipeline"),
+    "workers": ("processes", "WorkersPipeline"),
 }
-PIPELINES = ("auto", *_MODULES)
+NAMES = ("auto", *_MODULES)
+PIPELINES = tuple(name for name in NAMES if name != "workers")  # those that read more than a Dataset
 _RESIDENT_SHARE = 0.25  # of the free memory; the model has yet to claim its own
 _RESIDENT_BYTES = 4 << 30  # more would keep the first batch waiting for minutes
 _ESTIMATE_SLACK, _SMALLEST_BUDGET = 2, 64 << 20  # what it may keep, where a few headers gave a low estimate
