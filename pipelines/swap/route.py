@@ -58,7 +58,7 @@ def _settings(value: Any, depth: int = 0) -> Any:
         return value.tolist() if np.prod(value.shape) <= _LONGEST else id(value)
     if depth >= _DEEPEST or isinstance(value, Enum):
         return _Same(value)
-    if isinstance(value, list | tuple | dict) and len(value) <= _LONGEST:
+    if isinstance(value, list | tuple | set | dict) and len(value) <= _LONGEST:
         return [_settings(each, depth + 1) for each in (value.items() if isinstance(value, dict) else value)]
     if type(attributes := getattr(value, "__dict__", None)) is not dict:
         return _Same(value)
