@@ -41,8 +41,8 @@ def _is_path(data: Any) -> bool:
 
 
 def _spec(data: Any, model: Any, options: dict[str, Any]) -> RunSpec:
-    if options.get("tensorboard"):
-        raise ValueError("a benchmark logs nothing to TensorBoard")
+    if idle := [name for name in ("tensorboard", "hold_out") if options.get(name)]:
+        raise ValueError(f"a benchmark has no use for {idle[0]}")
     if not isinstance(model, str | nn.Module | None):
         raise TypeError(f"model must be a name, an import path or an nn.Module, not a {type(model).__name__}")
     if isinstance(model, nn.Module) and not any(weight.requires_grad for weight in model.parameters()):

@@ -27,7 +27,8 @@ images = np.load("images.npy")
 session = onnxruntime.InferenceSession("model.onnx")
 np.save("onnx.npy", session.run(None, {"images": images})[0])
 notes = {"fastaug.json": ""}
-np.save("pt2.npy", torch.export.load("model.pt2", extra_files=notes).module()(torch.from_numpy(images)).detach())
+model = torch.export.load("model.pt2", extra_files=notes).module()
+np.save("pt2.npy", model(torch.from_numpy(images)).detach())
 assert json.loads(notes["fastaug.json"]) == json.loads(session.get_modelmeta().custom_metadata_map["fastaug"])
 print(notes["fastaug.json"])
 """

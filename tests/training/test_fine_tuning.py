@@ -197,8 +197,8 @@ def test_an_own_model_is_measured_without_a_run(tmp_path, capsys):
     run = fa.train(
         photos, model=TROUBLED, method="standard", size=16, hold_out=0, epochs=5, out=tmp_path / "run"
     )
-    command = f"eval --model {TROUBLED} --weights {run.weights} --data {photos} --size 16 --measures fgsm --eps 8/255"
-    assert main(command.split()) == 0
+    command = f"eval --model {TROUBLED} --weights {run.weights} --data {photos} --size 16"
+    assert main([*command.split(), "--measures", "fgsm", "--eps", "8/255"]) == 0
     accuracy = json.loads(run.metrics.read_text().splitlines()[-1])["accuracy"]
     assert f"Clean {accuracy:.1%}" in " ".join(capsys.readouterr().out.split())
     assert main(["eval", "--model", "wrn-10-1", "--data", str(photos)]) == 1
