@@ -69,6 +69,8 @@ def test_every_command_runs(cifar, tmp_path, no_graph_is_left):
     arguments = {
         "train": [*data, *TINY, "--out", trained],
         "eval": [trained, "--limit", 4],
+        "predict": [trained, next((cifar / "test/cat").iterdir()), "--out", tmp_path / "guesses.csv"],
+        "export": [trained, "--out", tmp_path / "model.pt2"],
         "report": [trained, "--out", tmp_path / "report.html"],
         "study": ["dualaug-small", *data, *SMALL, "--out", tmp_path / "study"],
         "bench": [*data, *TINY, "--seconds", 0.05, "--out", tmp_path / "bench"],
