@@ -1,4 +1,4 @@
-"""Shards and Parquet files at a URL. Importing this loads no library."""
+"""Shards and Parquet files at a URL. Importing this does not load fsspec."""
 
 from collections.abc import Sequence
 

@@ -1,6 +1,7 @@
 """Downloading files into the cache, each once however many processes ask for it."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -33,8 +34,8 @@ def _size(path: Path) -> int | None:
     return None
 
 
-def _has_changed(file: RemoteFile, retries: int | None = None) -> bool:
-    now = servers.persistently(servers.details, file.url, retries)
+def _has_changed(file: RemoteFile, seconds: float = math.inf) -> bool:
+    now = servers.persistently(servers.details, file.url, seconds)
     return (now.get("size"), servers.version_in(now)) != (file.size, file.version)
 
 
@@ -83,7 +84,7 @@ def _download(file: RemoteFile, path: Path, stopped: threading.Event) -> None:
     except OSError as error:
         is_explained = False
         with suppress(OSError):
-            is_explained = not isinstance(error, InterruptedError) and _has_changed(file, retries=0)
+            is_explained = not isinstance(error, InterruptedError) and _has_changed(file, seconds=0)
         if not is_explained:
             raise
     else:

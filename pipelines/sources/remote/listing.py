@@ -25,6 +25,7 @@ from fastaug.pipelines.sources.splits import HELD_OUT, TRAIN, split_in_name
 _IN_FOLDERS = (".tar", *PARQUET)  # `datasets` leaves Arrow files in a folder that are not its data
 _NAMED = (*_IN_FOLDERS, *ARROW)
 _AT_ONCE = 16
+_SECONDS, _SECONDS_WHEN_CACHED = 60, 2  # for which a question is asked again
 logger = logging.getLogger("fastaug")
 _Found = tuple[str, dict[str, Any]]  # a URL, and what is known of its file
 
@@ -59,14 +60,14 @@ def _warn_once(message: str) -> None:
 
 
 class _Search:
-    def __init__(self, retries: int | None) -> None:
-        self._retries = retries
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
 
     def _inside(self, folder: str) -> Iterator[tuple[str, str, dict[str, Any]]]:
         """Each entry's name, URL and details. fsspec's own walk leaves out a folder that fails to list."""
         base, query = split_query(folder)
         base = base if base.endswith("/") else f"{base}/"
-        entries = servers.persistently(servers.entries, base + query, self._retries)
+        entries = servers.persistently(servers.entries, base + query, self._seconds)
         for name in sorted(entries, key=lambda name: unescaped(name, folder)):
             if not is_clutter(unescaped(name, folder)):
                 yield unescaped(name, folder), base + name + query, entries[name]
@@ -101,7 +102,7 @@ class _Search:
             patterns = [unescaped(step, url) for step in steps[wild:]]
             found = list(self._matching("/".join(steps[:wild]) + query, patterns))
         elif suffix_of(steps[-1]) in _NAMED and not base.endswith("/"):
-            details = servers.persistently(servers.details, url, self._retries)
+            details = servers.persistently(servers.details, url, self._seconds)
             found = list(self._below(url)) if details["type"] == "directory" else [(url, details)]
         else:
             found = list(self._below(url))
@@ -124,7 +125,7 @@ class _Search:
     def described(self, found: _Found) -> RemoteFile:
         url, details = found
         if details.get("size") is None:
-            details = servers.persistently(servers.details, url, self._retries)
+            details = servers.persistently(servers.details, url, self._seconds)
         size, version = details.get("size"), servers.version_in(details)
         if size is None:
             raise OSError(f"the server does not tell the length of {name_of(url)}; download it first")
@@ -139,8 +140,8 @@ def _expanded(url: str) -> list[str]:
         return [url]
 
 
-def _from_server(urls: Sequence[str], retries: int | None) -> Listing:
-    search, names = _Search(retries), [name for url in urls for name in _expanded(url)]
+def _from_server(urls: Sequence[str], seconds: float) -> Listing:
+    search, names = _Search(seconds), [name for url in urls for name in _expanded(url)]
     with ThreadPoolExecutor(_AT_ONCE) as pool:  # an error cancels the questions that are yet to be asked
         found = [each for matches in pool.map(search.named_by, names) for each in matches]
         files = list(pool.map(search.described, found))
@@ -163,7 +164,7 @@ def listed(urls: Sequence[str]) -> Listing:
         rows, *rest = json.loads(record.read_bytes())
         last = Listing([RemoteFile(*row) for row in rows], *rest)
     try:
-        listing = _from_server(urls, retries=2 if last else None)
+        listing = _from_server(urls, _SECONDS_WHEN_CACHED if last else _SECONDS)
     except servers.Unreachable:
         if not last:
             raise

@@ -1,9 +1,10 @@
 """Asking a server through fsspec, with retries, and with errors that hold no secret."""
 
 import logging
+import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -12,11 +13,11 @@ from fastaug.pipelines.sources.remote.urls import is_web, scrubbed, without_secr
 
 Result = TypeVar("Result")
 PAUSES = (0.25, 0.5, 1, 2, 4, 8, 16)  # in seconds, between attempts that bring nothing
-_SILENT_SECONDS = 60
+_CONNECT_SECONDS, _SILENT_SECONDS = 15, 60
 _WEB_BLOCK, _BLOCK = 1 << 20, 16 << 20
 # What each kind of file system calls the thing that changes with a file's content, best first.
-_VERSIONS = ("ETag", "etag", "blob_id", "sha", "Content-MD5", "Digest", "Last-Modified", "LastModified")
-_VERSIONS += ("last_modified", "mtime", "modify", "modificationTime", "created")
+_VERSIONS = ["ETag", "etag", "blob_id", "sha", "Content-MD5", "Digest", "Last-Modified", "LastModified"]
+_VERSIONS += ["last_modified", "mtime", "modify", "modificationTime", "created"]
 
 
 class Unreachable(ConnectionError):
@@ -42,7 +43,9 @@ def _opened(url: str) -> tuple[Any, str]:
         system, path = fsspec.url_to_fs(url)
         system.invalidate_cache()
         return system, path
-    timeout = extras.require("aiohttp").ClientTimeout(sock_connect=_SILENT_SECONDS, sock_read=_SILENT_SECONDS)
+    timeout = extras.require("aiohttp").ClientTimeout(
+        sock_connect=_CONNECT_SECONDS, sock_read=_SILENT_SECONDS
+    )
     client = {"timeout": timeout, "trust_env": True}  # the usual timeout ends any download after five minutes
     client |= fsspec.config.conf.get(protocol, {}).get("client_kwargs", {})
     # Escapes stay as they are, since a signature covers them.
@@ -75,11 +78,15 @@ def asked(question: Callable[[], Result], url: str) -> Result:
     raise failure  # out here, so that it does not carry the library's own error, which quotes the URL
 
 
-def persistently(question: Callable[[str], Result], url: str, retries: int | None = None) -> Result:
-    for pause in PAUSES[:retries]:
+def persistently(question: Callable[[str], Result], url: str, seconds: float = math.inf) -> Result:
+    """No new attempt starts after `seconds`."""
+    deadline = time.monotonic() + seconds
+    for pause in PAUSES:
         try:
             return asked(lambda: question(url), url)
         except Unreachable:
+            if time.monotonic() + pause > deadline:
+                raise
             time.sleep(pause)
     return asked(lambda: question(url), url)
 
@@ -106,7 +113,7 @@ def entries(url: str) -> dict[str, dict[str, Any]]:
     return {each["name"].rstrip("/").rpartition("/")[2]: each for each in inside}
 
 
-def blocks(url: str, start: int, stop: int, size: int) -> Iterator[bytes]:
+def blocks(url: str, start: int, stop: int, size: int) -> Generator[bytes, None, None]:
     """The file's bytes from `start`. They may end before `stop`, or go on after it."""
     system, path = _opened(url)
     if not is_web(url):

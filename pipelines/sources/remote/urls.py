@@ -3,6 +3,8 @@
 import re
 from urllib.parse import unquote
 
+from fastaug.pipelines.sources.tables.columns import chosen_in
+
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+://"
 _URL = re.compile(rf"(?:\w+::)*{_SCHEME}")
 _BETWEEN = re.compile(rf"::(?={_URL.pattern})")
@@ -41,10 +43,15 @@ def split_query(url: str) -> tuple[str, str]:
 
 
 def without_secrets(url: str) -> str:
-    """The URL, or each in a::b, without user name, password and query string. A path stays as it is."""
+    """The URL, or each in a::b, without user name, password and query string.
+
+    A path stays as it is, and so does a choice of columns such as #label=breed.
+    """
     if not is_url(url):
         return url
-    return "::".join(_LOGIN.sub("", split_query(part)[0], count=1) for part in parts_of(url))
+    address, _ = chosen_in(url)
+    parts = (_LOGIN.sub("", split_query(part)[0], count=1) for part in parts_of(address))
+    return "::".join(parts) + url.removeprefix(address)
 
 
 def unescaped(text: str, url: str) -> str:

@@ -31,7 +31,7 @@ _Sample = dict[str, _Member]  # by field
 class Index:
     spans: np.ndarray  # where each image starts, and its length
     names: bytes  # of the images, for `unpacked_names`; few jobs ask for any
-    labels: list[int | str]  # each once
+    labels: bytes  # each once, as JSON, since as objects they would outweigh all the rest
     label_of: np.ndarray  # each image's place among them
     used: set[str]  # the fields that gave an image or a label
     unused: Counter[str]
@@ -196,4 +196,5 @@ def read_index(path: str) -> Index:
             raise ValueError("it holds no images")
     packed = zlib.compress(json.dumps(names).encode())
     places = np.array(spans, np.int64).reshape(-1, 2)
-    return Index(places, packed, list(labels), np.array(label_of, np.int32), used, unused)
+    distinct = json.dumps(list(labels)).encode()
+    return Index(places, packed, distinct, np.array(label_of, np.int32), used, unused)

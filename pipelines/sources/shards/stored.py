@@ -24,7 +24,7 @@ from fastaug.pipelines.sources.downloads import cache_folder
 from fastaug.pipelines.sources.layout.names import FOREIGN, PICTURES
 from fastaug.pipelines.sources.shards.index import Index, read_index
 
-_RULES = f"1 {sorted(PICTURES)} {sorted(FOREIGN)}"  # raise the number when a shard is to be read differently
+_RULES = f"2 {sorted(PICTURES)} {sorted(FOREIGN)}"  # raise the number when a shard is to be read differently
 _SUM_BYTES = 32
 _UNUSED_SECONDS = 30 * 24 * 3600
 logger = logging.getLogger("fastaug")
@@ -66,8 +66,8 @@ def _load(file: Path, version: Version) -> Index | None:
     with suppress(OSError):
         os.utime(file)  # it is in use
     arrays = load(data)
-    labels, used, unused = json.loads(arrays["text"].tobytes())
-    names = arrays["names"].tobytes()
+    used, unused = json.loads(arrays["fields"].tobytes())
+    names, labels = arrays["names"].tobytes(), arrays["labels"].tobytes()
     return Index(arrays["spans"], names, labels, arrays["label_of"], set(used), Counter(unused))
 
 
@@ -84,8 +84,9 @@ def _warn_unwritable(folder: Path, reason: str | None) -> None:
 def _store(file: Path, version: Version, index: Index) -> None:
     from safetensors.numpy import save
 
-    text = json.dumps([index.labels, sorted(index.used), index.unused]).encode()
-    strings = {"text": np.frombuffer(text, np.uint8), "names": np.frombuffer(index.names, np.uint8)}
+    fields = json.dumps([sorted(index.used), index.unused]).encode()
+    texts = {"fields": fields, "names": index.names, "labels": index.labels}
+    strings = {name: np.frombuffer(text, np.uint8) for name, text in texts.items()}
     data = save({"spans": index.spans, "label_of": index.label_of, **strings})
     try:
         with replacing(file) as partial:

@@ -1,5 +1,6 @@
 """Uncompressed WebDataset shards: tar files in which KEY.jpg goes with KEY.cls, or with KEY.json."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -22,10 +23,10 @@ _names = lru_cache(maxsize=8)(unpacked_names)
 def _class_ids(indexes: Sequence[Index], name: str) -> tuple[np.ndarray, list[str] | None]:
     """Only the distinct labels are ever Python objects."""
     places: dict[int | str, int] = {}
-    parts = [
-        np.array([places.setdefault(label, len(places)) for label in index.labels], np.int32)[index.label_of]
-        for index in indexes
-    ]
+    parts = []
+    for index in indexes:
+        own = [places.setdefault(label, len(places)) for label in json.loads(index.labels)]
+        parts.append(np.array(own, np.int32)[index.label_of])
     ids, names = class_ids(list(places), name)
     return ids[np.concatenate(parts)], names
 

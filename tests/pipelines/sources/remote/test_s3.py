@@ -64,7 +64,7 @@ def s3(cache, extra, monkeypatch, tmp_path):
     s3fs.S3FileSystem.clear_instance_cache()
 
 
-def test_folders_patterns_faults_changes_and_a_lost_server(s3, cache):
+def test_folders_patterns_faults_changes_and_a_lost_server(s3, cache, caplog):
     for name, indices in (("train-0", [0, 1]), ("train-1", [2, 3]), ("val-0", [4])):
         s3.put(f"my set/{name}.tar", shard, indices)
     s3.faults = ["drop", "short"] * 3
@@ -80,7 +80,9 @@ def test_folders_patterns_faults_changes_and_a_lost_server(s3, cache):
     s3.put("my set/train-1.tar", shard, [6, 7])
     assert_holds(folder, [0, 1, 6, 7])
     s3.stop()
+    type(s3.client).clear_instance_cache()  # and with it the connections that are still open
     assert_holds(folder, [0, 1, 6, 7])
+    assert "out of reach" in caplog.text
 
 
 def test_parquet_and_a_signed_url(s3, extra):

@@ -21,6 +21,7 @@ def test_urls_and_paths():
         ("s3://KEY:se/cret@bucket/a.tar?token=secret", "s3://bucket/a.tar"),
         ("http://host/a.tar?sig=1::http://u:p@host/b.tar?sig=2", "http://host/a.tar::http://host/b.tar"),
         ("http://host/a.tar?by=me@example.org", "http://host/a.tar"),
+        ("http://host/a.parquet?sig=secret#label=breed", "http://host/a.parquet#label=breed"),
         ("http://[::1]:80/a@b.tar", None),
         ("http://host:8000/a@b.tar", None),
         ("s3://bucket/split=train/part-??.tar", None),
