@@ -73,7 +73,8 @@ def detour(
             raise RuntimeError(f"torch.fx keeps {type(module).__name__} whole; put it in an nn.Sequential")
         return tracer.create_proxy("call_module", path, arguments, {"draws": draws})
     if not isinstance(images, Tensor):
-        return module._run(*arguments, draws)  # for its error
+        call = partial(module._run, *arguments, draws)  # on a PIL image, or for its error
+        return threads.on_new_team(call) if threads.is_stranded() else call()
     if (tool := _recorder(images)) is None:
         call = partial(module._run, *arguments, draws)
         return threads.on_new_team(call) if images.is_cpu and threads.is_stranded() else call()

@@ -46,7 +46,9 @@ def test_a_changed_filter_is_not_served_from_kept_plans():
 def test_an_exported_bicubic_resize_equals_the_kernels(normalized):
     transform = fa.Compose([fa.Normalize(0.5, 0.1)] * normalized + [fa.Resize((30, 40), "bicubic")])
     images = (IMAGE > 60).float()  # which overshoots
-    assert torch.allclose(torch.export.export(transform, (images,)).module()(images), transform(images), atol=1e-4)
+    assert torch.allclose(
+        torch.export.export(transform, (images,)).module()(images), transform(images), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -174,7 +176,7 @@ def test_erasing_keeps_uint8_and_refuses_levels():
     ours = fa.RandomErasing(1, value=0.2, count=2, seed=0)
     floats = fa.RandomErasing(1, value=0.2, count=2, seed=0)(IMAGE / 255)
     assert torch.equal(ours(IMAGE), (floats * 255).round().byte())
-    with pytest.raises(ValueError, match="divide .* by 255"):
+    with pytest.raises(ValueError, match=r"divide .* by 255"):
         fa.RandomErasing(value=128)(IMAGE)
 
 
@@ -252,6 +254,13 @@ def test_create_transform_for_evaluation_equals_timms(arguments):
 def test_create_transform_refuses_what_it_lacks(arguments, message):
     with pytest.raises(ValueError, match=message):
         fa.create_transform(is_training=True, **arguments)
+
+
+def test_drawing_never_reads_the_device():
+    recipe = fa.create_transform(8, True, auto_augment="rand-m9-mstd1", interpolation="random", re_prob=0.5)
+    choice = fa.RandomChoice([fa.RandomAffine(9, shear=3), fa.RandomRotation(9, "random")])
+    transform = fa.Compose([choice, fa.Pad(1), recipe, fa.RandomErasing(mode="rand", count=(1, 3))])
+    assert transform(IMAGE.to("meta")).shape == (1, 3, 8, 8)
 
 
 def test_a_policy_that_cannot_be_fused_runs_in_timm(caplog):

@@ -76,6 +76,13 @@ def _in_form(image: Tensor, form: Form) -> Any:
     return to_pil(levels) if form is PIL else levels.contiguous()
 
 
+def _example(channels: int, size: Size, trial: int) -> Tensor:
+    """Noise with a black margin that grows with each trial, for steps whose size follows the content."""
+    image = torch.rand(channels, *size, generator=torch.Generator().manual_seed(trial), device="cpu")
+    image[:, :, size[1] - size[1] * trial // (2 * _TRIALS) :] = 0
+    return image
+
+
 class Foreign(Transform):
     """Calls `steps` on each image, on the CPU, in the first of the forms in `takes` that they accept."""
 
@@ -120,9 +127,11 @@ class Foreign(Transform):
     def result(self, channels: int, size: Size) -> tuple[int, Size, tuple[Form, ...]]:
         """The channels and size that come out, and the form if it is new. Trials on noise show them."""
         if (channels, size) not in self._results:
-            noise = torch.rand(channels, *size, generator=torch.Generator().manual_seed(0), device="cpu")
             with borrowed_generators() as seed:
-                trials = [self._call(noise, partial(seed, derive_seed(at))) for at in range(_TRIALS)]
+                trials = [
+                    self._call(_example(channels, size, at), partial(seed, derive_seed(at)))
+                    for at in range(_TRIALS)
+                ]
             images = [self._as_floats(image) for _, image in trials]
             _, new_channels, height, width = self._stacked(images, images[0].shape).shape
             new_forms = tuple(form_of(image) for given, image in trials if form_of(image) != given)

@@ -50,6 +50,20 @@ def _kind(step: Any) -> str | None:
     return "timm." * (library == "timm") + type(step).__name__
 
 
+def _preset_steps(preset: Any) -> list[Any]:
+    """What `weights.transforms()` does for one of torchvision's classifiers."""
+    from torchvision import transforms
+    from torchvision.transforms.v2 import PILToTensor  # which lets a tensor pass
+
+    return [
+        transforms.Resize(preset.resize_size, preset.interpolation, antialias=preset.antialias),
+        transforms.CenterCrop(preset.crop_size),
+        PILToTensor(),
+        transforms.ConvertImageDtype(torch.float32),
+        transforms.Normalize(preset.mean, preset.std),
+    ]
+
+
 def flattened(steps: Iterable[Any]) -> list[Any]:
     """The steps, with those inside plain containers in their places."""
     flat = []
@@ -58,7 +72,9 @@ def flattened(steps: Iterable[Any]) -> list[Any]:
             flat += flattened(step.transforms)
         elif type(step) is nn.Sequential and _is_untouched(step):
             flat += flattened(step)
-        else:
+        elif _kind(step) == "ImageClassification":
+            flat += _preset_steps(step)
+        elif _kind(step) != "Identity" and type(step) is not nn.Identity:
             flat.append(step)
     return flat
 
