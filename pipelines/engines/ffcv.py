@@ -5,7 +5,9 @@ resize crops in their own way.
 """
 
 import atexit
+import fcntl
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -65,6 +67,22 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)  # a child inherits the pools but not their threads
 
 
+@contextmanager
+def _writers_held_off(file: int) -> Iterator[bool]:
+    """Whether Linux grants a lease, under which whoever wants to change the file waits until we are done."""
+    try:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # to tell of such a wish; the default would kill us
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        granted = True
+    except OSError:  # it is someone else's, or open for writing, or on a file system without leases
+        granted = False
+    try:
+        yield granted
+    finally:
+        if granted:  # closing the file would not end it if a child had been forked meanwhile
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
 @dataclass(frozen=True)
 class _Order:
     """What FFCV hands the decoder in place of a batch's bare indices."""
@@ -92,18 +110,23 @@ class _Decoder(SimpleRGBImageDecoder):
     def generate_code(self) -> Callable[..., None]:
         return self._decode
 
-    def _decode(self, order: _Order, _memory: None, _metadata: np.ndarray, _mapped: tuple) -> None:
-        """FFCV's map of the file is left alone: touching it after the file was cut would kill the process."""
-        with naming(self._source.name):
-            file = os.open(self._source.beton, os.O_RDONLY)
+    def _decode(self, order: _Order, _memory: None, _metadata: np.ndarray, storage: tuple) -> None:
+        """Touching FFCV's map of a file that has been cut would kill the process, so that takes a lease."""
+        source, mapped = self._source, np.asarray(storage[0])
+        with naming(source.name):
+            file = os.open(source.beton, os.O_RDONLY)
         try:
-            self._fill(order, file)
+            with _writers_held_off(file) as is_safe:
+                with naming(source.name):
+                    source.check_unchanged(file)
+                self._fill(order, (file, mapped if is_safe else mapped[:0]))
         finally:
             os.close(file)
-        with naming(self._source.name):
-            self._source.check_unchanged(self._source.beton)
+        if not is_safe:
+            with naming(source.name):
+                source.check_unchanged(source.beton)
 
-    def _fill(self, order: _Order, file: int) -> None:
+    def _fill(self, order: _Order, file: tuple[int, np.ndarray]) -> None:
         count, frames, out = len(order), order.frames, order.out
         records, done = self._records[order.indices], np.empty(count, np.bool_)
         rgb = out if out.shape[3] == 3 else np.empty((*out.shape[:3], 3), np.uint8)

@@ -9,9 +9,11 @@ from numba import types
 from numpy import ndarray
 
 from fastaug.kernels.numba.resize import axis_taps, resample
-from fastaug.kernels.numba.runtime.jit import allocating_kernel, entry, flat_buffer
+from fastaug.kernels.numba.runtime.simd import prefetch
+from fastaug.kernels.numba.runtime.jit import allocating_kernel, entry, flat_buffer, inlined, kernel
 
 POINTER, LENGTH, HEIGHT, WIDTH, IS_JPEG = range(5)  # the columns of a record
+_CACHE_LINE, _PREFETCHED = 64, 4096  # bytes
 
 # Called by name: code that holds a function's address cannot be cached.
 llvmlite.binding.add_symbol("ffcv_imdecode", ctypes.cast(ctypes_imdecode, ctypes.c_void_p).value)
@@ -19,19 +21,29 @@ _imdecode = types.ExternalFunction(
     "ffcv_imdecode", types.int32(*[types.uintp] * 2, *[types.uint32] * 2, types.uintp, *[types.uint32] * 8)
 )
 _pread = types.ExternalFunction("pread", types.intp(types.intc, types.uintp, types.uintp, types.int64))
+_memcpy = types.ExternalFunction("memcpy", types.uintp(*[types.uintp] * 3))
 
 
-@allocating_kernel
-def _unpack(file: int, record: ndarray, top: int, rows: int, stored: ndarray, out: ndarray) -> bool:
+@inlined
+def _copy(file: tuple, start: int, length: int, out: ndarray) -> bool:
+    descriptor, mapped = file
+    if not len(mapped):
+        return _pread(descriptor, out.ctypes.data, length, start) == length
+    _memcpy(out.ctypes.data, mapped[start:].ctypes.data, length)
+    return True
+
+
+@kernel
+def _unpack(file: tuple, record: ndarray, top: int, rows: int, stored: ndarray, out: ndarray) -> bool:
     """Whether at least these rows of the sample could be written to `out`, which has its shape.
 
-    `stored` is room for a JPEG's bytes.
+    `file` is a descriptor, and the file's map if that is safe to touch, or else no bytes. `stored` is room for
+    a JPEG's bytes.
     """
     start, length, height, width = record[POINTER], record[LENGTH], record[HEIGHT], record[WIDTH]
     if not record[IS_JPEG]:
-        length = rows * width * 3
-        return _pread(file, out[top:].ctypes.data, length, start + top * width * 3) == length
-    if _pread(file, stored.ctypes.data, length, start) != length:
+        return _copy(file, start + top * width * 3, rows * width * 3, out[top:])
+    if not _copy(file, start, length, stored):
         return False
     # The last arguments ask for no crop, a scale of 1 / 1 and no flip.
     return not _imdecode(
@@ -45,15 +57,18 @@ def _longest_jpeg(records: ndarray) -> int:
 
 
 @entry
-def read_whole(file: int, records: ndarray, out: ndarray, done: ndarray, start: int, stop: int) -> None:
+def read_whole(file: tuple, records: ndarray, out: ndarray, done: ndarray, start: int, stop: int) -> None:
     stored = flat_buffer(_longest_jpeg(records[start:stop]), np.uint8)
     for n in range(start, stop):
+        following = records[min(n + 1, stop - 1)]  # in a shuffled order it is seldom in the cache
+        for at in range(0, min(following[LENGTH], _PREFETCHED, len(file[1])), _CACHE_LINE):
+            prefetch(file[1], following[POINTER] + at)
         done[n] = _unpack(file, records[n], 0, records[n, HEIGHT], stored, out[n])
 
 
 @entry
 def read_framed(
-    file: int,
+    file: tuple,
     records: ndarray,
     window: ndarray,
     box: ndarray,
@@ -67,8 +82,10 @@ def read_framed(
     scratch = flat_buffer((part[:, HEIGHT] * part[:, WIDTH]).max() * 3, np.uint8)
     for n in range(start, stop):
         record = records[n]
-        image = scratch[: record[HEIGHT] * record[WIDTH] * 3].reshape((record[HEIGHT], record[WIDTH], 3))
-        done[n] = _unpack(file, record, window[n, 0], window[n, 2], stored, image)
+        in_place = len(file[1]) > 0 and not record[IS_JPEG]
+        memory = file[1][record[POINTER] :] if in_place else scratch
+        image = memory[: record[HEIGHT] * record[WIDTH] * 3].reshape((record[HEIGHT], record[WIDTH], 3))
+        done[n] = in_place or _unpack(file, record, window[n, 0], window[n, 2], stored, image)
         if done[n]:
             down = axis_taps(window[n, 0], window[n, 2], box[n, 0], box[n, 2], out.shape[1])
             across = axis_taps(window[n, 1], window[n, 3], box[n, 1], box[n, 3], out.shape[2])
