@@ -20,6 +20,20 @@ _CLASSES = 10
 _CUT_OUTS = 240  # different images of a size that neither data set has
 
 
+def mosaic(photos: Path, size: tuple[int, int], seed: int = 0) -> Image.Image:
+    """A large picture with real detail in every pixel, which an enlarged photograph would lack."""
+    files = list(images_under(photos))
+    np.random.default_rng(seed).shuffle(files)
+    tiles, whole, top = map(Image.open, cycle(files)), Image.new("RGB", size[::-1]), 0
+    while top < whole.height:
+        left, lowest = 0, whole.height
+        while left < whole.width:
+            whole.paste(tile := next(tiles), (left, top))
+            left, lowest = left + tile.width, min(lowest, tile.height)
+        top += lowest
+    return whole
+
+
 @dataclass
 class Corpus:
     """`count` samples that go round `originals`, in the same order in every form."""

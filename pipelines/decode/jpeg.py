@@ -1,4 +1,4 @@
-"""Ordinary JPEG files through libjpeg-turbo directly: Pillow's pixels, without its copies or the GIL."""
+"""Ordinary JPEG files with Pillow's pixels, but without its copies or the GIL."""
 
 from typing import Any, NamedTuple
 
@@ -7,21 +7,21 @@ import simplejpeg  # type: ignore[import-untyped]
 from numba.extending import register_jitable
 
 from fastaug.kernels.numba.runtime.jit import entry, inlined
+from fastaug.kernels.plan import Size
 
+Region = tuple[int, int, int, int]  # top, left, bottom, right
 _START, _END = 0xFFD8, 0xFFD9
 _FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 _METADATA, _SCAN = 0xE1, 0xDA
-_CHROMA_REACH = 4  # rows below a pixel that can affect its colour
 
 
 class Header(NamedTuple):
     height: int
     width: int
-    height_at: int  # where the file stores it
     has_metadata: bool  # EXIF or XMP, either of which may turn the image
 
 
-_NOT_PLAIN = (0, 0, 0, False)
+_NOT_PLAIN = (0, 0, False)
 
 
 @register_jitable(_nrt=False)
@@ -29,7 +29,7 @@ def _word(data: Any, at: int) -> int:
     return data[at] * 256 + data[at + 1]
 
 
-def _header_fields(data: Any) -> tuple[int, int, int, bool]:
+def _header_fields(data: Any) -> tuple[int, int, bool]:
     """For bytes in Python, and for an array in Numba."""
     if len(data) < 4 or _word(data, 0) != _START or _word(data, len(data) - 2) != _END:
         return _NOT_PLAIN
@@ -39,7 +39,7 @@ def _header_fields(data: Any) -> tuple[int, int, int, bool]:
         if marker == _SCAN and frame:
             if data[frame + 4] != 8 or data[frame + 9] not in (1, 3):  # bits and channels
                 return _NOT_PLAIN
-            return _word(data, frame + 5), _word(data, frame + 7), frame + 5, has_metadata
+            return _word(data, frame + 5), _word(data, frame + 7), has_metadata
         if marker in _FRAMES and not frame:
             frame = at
         has_metadata |= marker == _METADATA
@@ -53,7 +53,7 @@ _compiled_header_fields = inlined(_header_fields)
 def header(data: bytes) -> Header | None:
     """None for all but an 8-bit grey or colour JPEG that is there to its last byte."""
     found = Header(*_header_fields(data))
-    return found if found.height_at else None
+    return found if found.height else None
 
 
 @entry
@@ -61,7 +61,7 @@ def common_size(files: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
     """Of files that lie back to back; (0, 0) unless each has a `header` with that size and no metadata."""
     size, start = (0, 0), 0
     for end in ends:
-        height, width, _, has_metadata = _compiled_header_fields(files[start:end])
+        height, width, has_metadata = _compiled_header_fields(files[start:end])
         if has_metadata or (start and (height, width) != size) or not height:
             return 0, 0
         size, start = (height, width), end
@@ -78,13 +78,20 @@ def decode_all(files: list[memoryview], out: np.ndarray) -> bool:
     return True
 
 
-def decode(data: bytes, found: Header, rows: int) -> np.ndarray | None:
-    """At least the first `rows` rows as (H, W, 3) uint8, or None if the decoder refuses the file."""
-    rows += _CHROMA_REACH
-    if rows < found.height:  # told that the image ends there, the decoder passes over the rest
-        at = found.height_at
-        data = b"".join((data[:at], rows.to_bytes(2), memoryview(data)[at + 2 :]))
+def decode(data: bytes) -> np.ndarray | None:
+    """(H, W, 3) uint8, or None if the decoder refuses the file."""
     try:
         return simplejpeg.decode_jpeg(data, strict=False)
     except ValueError:
         return None
+
+
+def decode_part(data: bytes, size: Size, scale: int, region: Region) -> np.ndarray | None:
+    """(H, W, 3) uint8 at 1 / `scale` of the stored `size`, of which only `region` is sure to be filled in.
+
+    `scale` is 1, which gives the pixels of `decode`, or 2 or 4. None for all but an intact baseline file.
+    """
+    from fastaug.kernels.numba.jpeg.region import decode_region  # only those who crop files wait for this
+
+    out = np.empty((-(-size[0] // scale), -(-size[1] // scale), 3), np.uint8)
+    return out if decode_region(np.frombuffer(data, np.uint8), scale, region, out) else None

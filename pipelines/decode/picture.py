@@ -17,6 +17,7 @@ from fastaug.pipelines.decode.opening import check_size as check_size
 
 Stored = bytes | np.ndarray | Image.Image  # an image file, (H, W, 1, 3 or 4) numbers, or Pillow's image
 MAX_FILE_BYTES = 1 << 30
+LARGE_PIXELS = 2_000_000  # a smaller picture is always decoded in full, and so has exactly Pillow's pixels
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".avif", ".gif"}
     | {".bmp", ".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm"}
@@ -99,7 +100,7 @@ class Picture:
         self._stretched = changes_bytes(scale)
         self._jpeg: jpeg.Header | None = None
         self._opened: Image.Image | Values | None = None
-        self._orientation = 1
+        self.orientation = 1
         if isinstance(stored, np.ndarray):
             self.size: Size = stored.shape[:2]
             if stored.dtype != _LEVEL or stored.shape[2] == 4 or self._stretched:
@@ -116,12 +117,12 @@ class Picture:
             check_size(header.height, header.width)
             if header.has_metadata:
                 self._opened = self._open()
-            if self._orientation == 1:
+            if self.orientation == 1:
                 self._jpeg = header
                 return header.height, header.width
         self._opened = opened = self._opened or self._open()
         height, width = opened.colors.shape[:2] if isinstance(opened, Values) else opened.size[::-1]
-        return (width, height) if self._orientation in _SIDEWAYS else (height, width)
+        return (width, height) if self.orientation in _SIDEWAYS else (height, width)
 
     def _open(self) -> Image.Image | Values:
         image = self._stored
@@ -129,17 +130,29 @@ class Picture:
             check_size(image.height, image.width)
             image.load()
         elif isinstance(data := image, bytes) and data.startswith(tiff.SIGNATURES):
-            opened, self._orientation = tiff.open_tiff(data)
+            opened, self.orientation = tiff.open_tiff(data)
             return opened
         else:
             image = open_image(bytes(data))
-        self._orientation = orientation(image)
+        self.orientation = orientation(image)
         return image
 
     @property
     def plain_jpeg(self) -> bytes | None:
         """The file, if it is an upright grey or colour JPEG, which any decoder shows as a viewer does."""
         return self._stored if self._jpeg and isinstance(self._stored, bytes) else None
+
+    @property
+    def reducible(self) -> bool:
+        """Whether this is a large JPEG file, for which `reduced` is worth asking."""
+        is_jpeg = isinstance(self._stored, bytes) and self._stored.startswith(b"\xff\xd8")
+        return is_jpeg and self.size[0] * self.size[1] >= LARGE_PIXELS and not self._stretched
+
+    def reduced(self, scale: int, region: jpeg.Region) -> np.ndarray | None:
+        """What `jpeg.decode_part` makes of a `reducible` picture, which is not turned upright."""
+        assert isinstance(self._stored, bytes)
+        size = self.size[::-1] if self.orientation in _SIDEWAYS else self.size
+        return jpeg.decode_part(self._stored, size, scale, region)
 
     def decoded(self, upper_will_do: bool = True) -> Image.Image | Values:
         """A file or a Pillow image, before it is scaled and turned."""
@@ -158,14 +171,14 @@ class Picture:
         except Refused as error:
             raise ValueError(_explained(error, self._name())) from None
 
-    def pixels(self, rows: int | None = None) -> np.ndarray:
-        """(H, W, C) uint8, possibly read-only. What lies below the first `rows` rows may be left out."""
+    def pixels(self, region: jpeg.Region | None = None) -> np.ndarray:
+        """(H, W, C) uint8, possibly read-only. What lies outside `region` may be left unset."""
         data = self._stored
         if isinstance(data, np.ndarray):
             return data
         if self._jpeg and isinstance(data, bytes):
-            pixels = jpeg.decode(data, self._jpeg, rows or self.size[0])
-            if pixels is not None:
+            pixels = jpeg.decode_part(data, self.size, 1, region) if region else None
+            if pixels is not None or (pixels := jpeg.decode(data)) is not None:
                 return pixels
         try:
             image = self.decoded(self._scale is None or self._scale.pixel_range in (None, WORD))
@@ -174,8 +187,8 @@ class Picture:
         if isinstance(image, Values):
             levels = self._levels(image)
             image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-        if self._orientation in _TURNS:
-            image = image.transpose(_TURNS[self._orientation])
+        if self.orientation in _TURNS:
+            image = image.transpose(_TURNS[self.orientation])
         return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 

@@ -1,14 +1,17 @@
 """The `dali` pipeline: DALI decodes what the loader's order asks for, on the GPU if there is one.
 
-What has `backend="dali"` joins the decoder in one graph. The rest runs after it, on the fused kernels.
+What has `backend="dali"` joins the decoder in one graph, as far as DALI has operators for it. The rest runs
+after the graph, on the fused kernels.
 """
 
+import copy
+import logging
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -21,14 +24,18 @@ from fastaug.augment.mixers import Mixer
 from fastaug.kernels import dispatch
 from fastaug.kernels.dali.graph import Graph, Node, Scope, Shelf, to_torch
 from fastaug.kernels.dali.stages import Images, apply, frame_window, window_arguments
+from fastaug.kernels.dali.support import refusal
 from fastaug.kernels.numba.resize import resize_image
 from fastaug.kernels.plan import FramePlan, MixPlan, Plan
+from fastaug.pipelines.decode.frames import filters_of, tight_windows
 from fastaug.pipelines.engines import dali_files
 from fastaug.pipelines.engines.dali_files import Sample
 from fastaug.pipelines.engines.stream import StreamPipeline
 from fastaug.pipelines.engines.workers import even_parts, run_ahead
 from fastaug.pipelines.job import Batches, Job
 from fastaug.pipelines.order import Epoch, Request
+
+logger = logging.getLogger("fastaug")
 
 
 @dataclass
@@ -44,12 +51,7 @@ class Feed:
 
 
 def _tightened(frame: FramePlan) -> FramePlan:
-    """The same frames, from windows that hold only what the filter reads."""
-    window, box = frame.window.numpy(), frame.box.numpy()
-    reach = np.maximum(box[:, 2:] / frame.size, 1)
-    start = np.maximum(np.floor(box[:, :2] - reach), window[:, :2])
-    stop = np.minimum(np.ceil(box[:, :2] + box[:, 2:] + reach), window[:, :2] + window[:, 2:])
-    return replace(frame, window=torch.from_numpy(np.hstack([start, stop - start]).astype(np.int64)))
+    return replace(frame, window=torch.from_numpy(tight_windows(frame)))
 
 
 def _frame(feed: Feed) -> FramePlan:
@@ -89,12 +91,19 @@ def _windows(feed: Feed) -> list[np.ndarray]:
 def _frame_on_host(frame: FramePlan, windows: Any, part: slice, out: np.ndarray) -> None:
     window, box = frame.window.numpy()[part], frame.box.numpy()[part].copy()
     box[:, :2] -= window[:, :2]
-    for at, size, inside in zip(range(part.start, part.stop), window[:, 2:].tolist(), box, strict=True):
-        resize_image(np.asarray(windows[at]), (0, 0, *size), inside, out[at])
+    rows = zip(window[:, 2:].tolist(), box, filters_of(frame)[part], strict=True)
+    for at, (size, inside, filter) in enumerate(rows, part.start):
+        resize_image(np.asarray(windows[at]), (0, 0, *size), inside, out[at], filter)
 
 
 def _wants_dali(stage: object) -> bool:
     return isinstance(stage, Transform | Mixer) and stage.backend == "dali"
+
+
+def _on_default_backend(transform: Any) -> Transform:
+    other = copy.copy(transform)
+    other.backend = None
+    return other
 
 
 class DaliPipeline:
@@ -111,19 +120,29 @@ class DaliPipeline:
         self._shelf = Shelf(1)
 
     def feed(self, request: Request, samples: list[Sample]) -> Feed:
-        """Draw a batch's plans."""
+        """Draw a batch's plans. The first batch shows which stages the graph has to leave out."""
         job = self.job
         frame = job.frame(request, np.array([sample.size for sample in samples], np.int64))
         feed = Feed(request, samples, frame and _tightened(frame), [], None)
+        if frame is not None and refusal(frame):
+            self._frames = self._transforms = False
+        if self._transforms or _wants_dali(job.transform):
+            self._add_later_stages(feed)
+        return feed
+
+    def _add_later_stages(self, feed: Feed) -> None:
+        job, draws = self.job, feed.request.host_draws
+        blank = torch.empty((), dtype=torch.uint8, device="cpu")
+        blank = blank.expand(len(feed.samples), job.source.channels, *job.size)
+        plans = job.transform.plans(blank, draws) if isinstance(job.transform, Transform) else []
+        if lacking := next(filter(None, map(refusal, plans)), None):
+            logger.info("DALI cannot run %s, so the transform runs after its graph", lacking)
+            self.job, self._transforms = replace(job, transform=_on_default_backend(job.transform)), False
         if self._transforms:
-            draws = request.host_draws
-            blank = torch.empty((), device="cpu").expand(len(samples), job.source.channels, *job.size)
-            plans = job.transform.plans(blank, draws) if isinstance(job.transform, Transform) else []
             feed.passes = dispatch.passes(plans, job.size, torch.uint8, job.dtype)
             if self._mixes and isinstance(job.mixer, Mixer):
                 size = feed.passes[-1][0].size
                 feed.mix = job.mixer.plan(blank[:, :, :1, :1].expand(-1, -1, *size), draws)
-        return feed
 
     def define(self, scope: Scope[Feed]) -> Node:
         job, example = self.job, scope.feed()
@@ -185,12 +204,14 @@ class DaliPipeline:
                     yield (feed, to_torch(result, job.device)), []
                 else:
                     pixels = np.empty((len(feed.samples), *job.size, job.source.channels), np.uint8)
-                    parts = even_parts(len(pixels), job.threads)
-                    tasks = [partial(_frame_on_host, _frame(feed), result, part, pixels) for part in parts]
+                    frame = partial(_frame_on_host, _frame(feed), result.as_cpu())
+                    tasks = [partial(frame, part, pixels) for part in even_parts(len(pixels), job.threads)]
                     yield (feed, torch.from_numpy(pixels).permute(0, 3, 1, 2)), [*tasks]
 
-        with closing(run_ahead(groups(), job.threads, 0 if self._frames else min(job.prefetch, 1))) as done:
-            yield from (batch for batch, _ in done)
+        first = list(islice(tasks := groups(), 1))  # which settles who makes the frames
+        ahead = 0 if self._frames else min(job.prefetch, 1)
+        with closing(run_ahead(chain(first, tasks), job.threads, ahead)) as done:
+            yield from ((feed, images.to(job.device)) for (feed, images), _ in done)
 
     def batches(self, epoch: Epoch) -> Batches:
         job = self.job
@@ -200,7 +221,7 @@ class DaliPipeline:
         with closing(self._results(epoch)) as results, closing(self._tensors(results)) as tensors:
             for feed, images in tensors:
                 if not self._transforms:
-                    yield job.finish_read(feed.request, images)
+                    yield self.job.finish_read(feed.request, images)
                     continue
                 images = images.to(job.dtype).contiguous(memory_format=job.memory_format)
                 labels = job.labels(feed.request)

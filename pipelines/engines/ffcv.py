@@ -24,6 +24,7 @@ import torch
 from fastaug.kernels.numba.resize import resize_image
 from fastaug.kernels.numba.runtime.ffcv_guard import guard_if_imported
 from fastaug.kernels.plan import FramePlan
+from fastaug.pipelines.decode.frames import filters_of
 from fastaug.pipelines.decode.picture import naming
 from fastaug.pipelines.engines.stream import Buffer, side_stream_for
 from fastaug.pipelines.engines.workers import even_parts
@@ -134,7 +135,7 @@ class _Decoder(SimpleRGBImageDecoder):
             read = partial(read_whole, file, records, rgb, done)
         else:
             window, box = frames.window.contiguous().numpy(), frames.box.contiguous().numpy()
-            read = partial(read_framed, file, records, window, box, rgb, done)
+            read = partial(read_framed, file, records, window, box, filters_of(frames), rgb, done)
         self._in_parts(read, count)
         if rgb is not out:
             out[:] = rgb[..., :1]
@@ -163,7 +164,9 @@ class _Decoder(SimpleRGBImageDecoder):
             if frames is None:
                 out[:] = pixels
             else:
-                resize_image(pixels, frames.window[at].numpy(), frames.box[at].numpy(), out)
+                resize_image(
+                    pixels, frames.window[at].numpy(), frames.box[at].numpy(), out, filters_of(frames)[at]
+                )
 
 
 class _Reader(EpochIterator):

@@ -8,9 +8,9 @@ from ffcv.libffcv import ctypes_imdecode
 from numba import types
 from numpy import ndarray
 
-from fastaug.kernels.numba.resize import axis_taps, resample
-from fastaug.kernels.numba.runtime.simd import prefetch
+from fastaug.kernels.numba.resize import frame_image
 from fastaug.kernels.numba.runtime.jit import allocating_kernel, entry, flat_buffer, inlined, kernel
+from fastaug.kernels.numba.runtime.simd import prefetch
 
 POINTER, LENGTH, HEIGHT, WIDTH, IS_JPEG = range(5)  # the columns of a record
 _CACHE_LINE, _PREFETCHED = 64, 4096  # bytes
@@ -37,8 +37,8 @@ def _copy(file: tuple, start: int, length: int, out: ndarray) -> bool:
 def _unpack(file: tuple, record: ndarray, top: int, rows: int, stored: ndarray, out: ndarray) -> bool:
     """Whether at least these rows of the sample could be written to `out`, which has its shape.
 
-    `file` is a descriptor, and the file's map if that is safe to touch, or else no bytes. `stored` is room for
-    a JPEG's bytes.
+    `file` is a descriptor, and the file's map if that is safe to touch, or else no bytes. `stored` is room
+    for a JPEG's bytes.
     """
     start, length, height, width = record[POINTER], record[LENGTH], record[HEIGHT], record[WIDTH]
     if not record[IS_JPEG]:
@@ -72,6 +72,7 @@ def read_framed(
     records: ndarray,
     window: ndarray,
     box: ndarray,
+    filters: ndarray,
     out: ndarray,
     done: ndarray,
     start: int,
@@ -79,14 +80,13 @@ def read_framed(
 ) -> None:
     part = records[start:stop]
     stored = flat_buffer(_longest_jpeg(part), np.uint8)
-    scratch = flat_buffer((part[:, HEIGHT] * part[:, WIDTH]).max() * 3, np.uint8)
+    copied = part[:, IS_JPEG] | (len(file[1]) == 0)  # a raw sample is resized where it lies in the map
+    scratch = flat_buffer((part[:, HEIGHT] * part[:, WIDTH] * copied).max() * 3, np.uint8)
     for n in range(start, stop):
         record = records[n]
-        in_place = len(file[1]) > 0 and not record[IS_JPEG]
+        in_place = not copied[n - start]
         memory = file[1][record[POINTER] :] if in_place else scratch
         image = memory[: record[HEIGHT] * record[WIDTH] * 3].reshape((record[HEIGHT], record[WIDTH], 3))
         done[n] = in_place or _unpack(file, record, window[n, 0], window[n, 2], stored, image)
         if done[n]:
-            down = axis_taps(window[n, 0], window[n, 2], box[n, 0], box[n, 2], out.shape[1])
-            across = axis_taps(window[n, 1], window[n, 3], box[n, 1], box[n, 3], out.shape[2])
-            resample(image, down, across, out[n], 0, 0)
+            frame_image(image, window[n], box[n], filters[n], True, out[n])

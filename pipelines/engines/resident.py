@@ -4,8 +4,6 @@ A sample is decoded when a batch first needs it, so the first batch does not wai
 """
 
 import copy
-import logging
-import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -15,17 +13,16 @@ import torch
 
 from fastaug.common.progress import tracked
 from fastaug.kernels import dispatch
-from fastaug.pipelines.decode.picture import Picture
+from fastaug.pipelines.decode.picture import LARGE_PIXELS
+from fastaug.pipelines.engines.decoded import Decoded
+from fastaug.pipelines.engines.forks import safely
 from fastaug.pipelines.engines.memory import free_on_host
 from fastaug.pipelines.engines.stream import StreamPipeline, framed_batches
 from fastaug.pipelines.job import Batches, Job, MixedSizes
 from fastaug.pipelines.order import Epoch
-from fastaug.pipelines.sources.base import Source
 
 _PIXELS_PER_LOAD = 1 << 21
 _MOST_OF_FREE = 0.8  # of the memory, for data that turns out larger than its estimate
-_reserving = threading.Lock()
-logger = logging.getLogger("fastaug")
 
 
 def _frames_once(job: Job) -> bool:
@@ -124,53 +121,11 @@ class _Block:
                 yield
 
 
-class _Decoded(Source):
-    """The samples of another source in host memory, each at its own size.
-
-    Those that exceed a `budget` of bytes are decoded at every read. Without one, all must fit in memory.
-    """
-
-    def __init__(self, job: Job, budget: float | None) -> None:
-        super().__init__(job.source.name)
-        self._source, self.channels = job.source, job.source.channels
-        self._images: dict[int, np.ndarray] = {}
-        self._keeps_all, self._taken, self._overflows = budget is None, 0, False
-        self._limit = max(resident_bytes(job), free_on_host() * _MOST_OF_FREE) if budget is None else budget
-
-    def _has_room(self, count: int) -> bool:
-        """Whether `count` more bytes may be kept, in which case they are booked."""
-        with _reserving:
-            if self._taken + count <= self._limit:
-                self._taken += count
-                return True
-            first, self._overflows = not self._overflows, True
-        excess = f"{self.name} takes more than {self._limit / 2**20:,.0f} MiB decoded"
-        if self._keeps_all:
-            raise ValueError(f"{excess}, which is all that memory has room for; use the stream pipeline")
-        if first:
-            logger.info("%s, so the rest of it is streamed", excess)
-        return False
-
-    def picture(self, index: int) -> Picture:
-        if index not in self._images:
-            picture = self._source.picture(index)
-            if not self._has_room(picture.size[0] * picture.size[1] * self.channels):
-                return picture
-            self._images[index] = np.ascontiguousarray(picture.pixels())
-        return Picture(self._images[index], lambda: self.describe(index))
-
-    def read(self, index: int) -> np.ndarray:
-        return self.pixels(index)
-
-    def describe(self, index: int) -> str:
-        return self._source.describe(index)
-
-    def labels_of(self, indices: np.ndarray) -> np.ndarray:
-        return self._source.labels_of(indices)
-
-
 class ResidentPipeline:
-    """Mixed sizes cannot share a tensor, so those that need new frames each epoch stay on the host."""
+    """Images that need new frames each epoch stay on the host if they cannot share a tensor.
+
+    That goes for mixed sizes, and for large photographs, which are kept at the scales that frames ask for.
+    """
 
     def __init__(self, job: Job, budget: float | None = None) -> None:
         """With a `budget` of bytes, what does not fit is streamed. Without, that is an error."""
@@ -180,13 +135,21 @@ class ResidentPipeline:
         self._data: _Block | StreamPipeline
         if self._framing is None:
             self._data = _Block(job)
-        elif job.source_size is None:
+        elif job.source_size is None or (job.source_pixels >= LARGE_PIXELS and job.source.array is None):
             self._data = self._on_host()
         else:
             self._data = _Block(replace(job, framing=None, size=job.source_size))
 
+    def _limit(self) -> float:
+        """The bytes that may be kept on the host."""
+        if self._budget is not None:
+            return self._budget
+        return max(resident_bytes(self.job), free_on_host() * _MOST_OF_FREE)
+
     def _on_host(self) -> StreamPipeline:
-        return StreamPipeline(replace(self.job, source=_Decoded(self.job, self._budget)))
+        return StreamPipeline(
+            replace(self.job, source=Decoded(self.job.source, self._limit(), self._budget is None))
+        )
 
     def serving(self, job: Job) -> "ResidentPipeline | None":
         """A pipeline for a changed job on the pixels that are here, unless it needs others."""
@@ -210,6 +173,9 @@ class ResidentPipeline:
             self._data = self._on_host()
 
     def preload(self, indices: np.ndarray) -> None:
+        safely(lambda: self._preload(indices), self.job.device)
+
+    def _preload(self, indices: np.ndarray) -> None:
         if isinstance(self._data, _Block):
             with self._moving_to_host_if_mixed():
                 self._data.load(indices)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from fastaug.augment.base import Transform
+from fastaug.pipelines.engines.forks import safe_steps, safely
 from fastaug.pipelines.job import Batches, Job, Pipeline
 from fastaug.pipelines.order import Epoch
 
@@ -17,12 +18,17 @@ def group_size(job: Job, batch_size: int, image_shape: Callable[[], tuple[int, .
     by_sample = job.mixer is None and isinstance(job.transform, Transform | None)
     if not (by_sample and job.source.repeatable):
         return 1
-    count = _PIXELS_PER_GROUP // (batch_size * max(math.prod(job.size), math.prod(image_shape()[1:])))
+    pixels = max(math.prod(job.size), math.prod(safely(image_shape, job.device)[1:]))
+    count = _PIXELS_PER_GROUP // (batch_size * pixels)
     return count if count >= _FEWEST else 1
 
 
 def in_groups(pipeline: Pipeline, epoch: Epoch, count: int) -> Batches:
     """What `pipeline.batches(epoch)` gives, made `count` at a time."""
+    return safe_steps(_in_groups(pipeline, epoch, count), epoch.device)
+
+
+def _in_groups(pipeline: Pipeline, epoch: Epoch, count: int) -> Batches:
     done = 0
     if count > 1:
         groups = pipeline.batches(epoch.merged(count))

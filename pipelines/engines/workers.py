@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from fastaug.kernels.numba.resize import resize_image, run_frame
+from fastaug.kernels.numba.resize import run_frame
 from fastaug.pipelines.decode import jpeg, jpeg_batches
+from fastaug.pipelines.decode.frames import filters_of, frame_all
 from fastaug.pipelines.job import Job
 from fastaug.pipelines.order import Request
 
@@ -60,7 +61,7 @@ def _filled_from_small_jpegs(job: Job, request: Request, out: np.ndarray) -> boo
     if not jpeg.decode_all(found.files, images := np.empty((len(out), *found.size, 3), np.uint8)):
         return False
     window, box = plan.window.contiguous().numpy(), plan.box.contiguous().numpy()
-    run_frame(images[:, None], np.arange(len(out)), window, box, out[:, None], 0, len(out))
+    run_frame(images[:, None], np.arange(len(out)), window, box, out[:, None], 0, len(out), filters_of(plan))
     return True
 
 
@@ -80,8 +81,4 @@ def fill(job: Job, request: Request, part: slice, out: np.ndarray) -> None:
         for picture, target in zip(pictures, out, strict=True):
             target[:] = picture.pixels()
         return
-    for picture, window, box, target in zip(
-        pictures, plan.window.tolist(), plan.box.tolist(), out, strict=True
-    ):
-        rows = None if job.reads_whole else window[0] + window[2]
-        resize_image(picture.pixels(rows), window, box, target)
+    frame_all(pictures, plan, out)

@@ -30,22 +30,22 @@ def test_any_number_of_leading_rows_is_exact(seed):
         opened, expected = Picture(data, str), by_pillow(data)
         assert opened.plain_jpeg and opened.size == image.shape[:2]
         for rows in random.integers(1, len(image) + 1, 6).tolist():
-            pixels = opened.pixels(rows)
-            assert np.array_equal(pixels[:rows], expected[:rows]) and len(pixels) <= rows + 4
+            assert np.array_equal(opened.pixels((0, 0, rows, opened.size[1]))[:rows], expected[:rows])
 
 
 def test_real_photographs_are_exact(real_data):
     for number, path in enumerate(sorted(real_data("photos").glob("*/*.JPEG"))):
         opened = Picture(path.read_bytes(), str)
         rows = opened.size[0] * (number % 4 + 1) // 4
-        assert np.array_equal(opened.pixels(rows)[:rows], by_pillow(path.read_bytes())[:rows]), path.name
+        pixels = opened.pixels((0, 0, rows, opened.size[1]))
+        assert np.array_equal(pixels[:rows], by_pillow(path.read_bytes())[:rows]), path.name
 
 
 def test_a_thumbnail_and_a_trailer_are_not_taken_for_the_image():
     thumbnail = encoded(picture(8, 8), "JPEG")
     data = encoded(picture(40, 30), "JPEG", comment=thumbnail)
     for stored in (data, data + thumbnail, data + b"\0padding"):
-        assert np.array_equal(Picture(stored, str).pixels(20)[:20], by_pillow(data)[:20])
+        assert np.array_equal(Picture(stored, str).pixels((0, 0, 20, 99))[:20], by_pillow(data)[:20])
 
 
 def test_a_file_cut_anywhere_is_an_error():
