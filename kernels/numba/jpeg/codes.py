@@ -57,7 +57,7 @@ def _fill(table: ndarray, start: int, count: int, entry: int) -> None:
 
 @kernel
 def _add_runs(table: ndarray, bits: int) -> None:
-    """Each run within `bits` bits is a code and then a run within what that leaves, which is known already."""
+    """Each run within `bits` bits is a code and then a shorter run, which is known already."""
     at, end = 1 << bits, 2 << bits
     while at < end:
         code = table[_SHORTS + ((at - (1 << bits)) << (_SHORT - bits))]

@@ -41,7 +41,7 @@ _NARROWEST = 8  # libjpeg enlarges the colours of a narrower picture in another 
 def _read_unit(
     data: ndarray, reader: tuple, channels: ndarray, tables: ndarray, wanted: bool, out: ndarray
 ) -> tuple:
-    """The reader after one unit, and whether its codes were known. If `wanted`, it goes to a lane of `out`."""
+    """The reader after one unit, and whether its codes were known. If `wanted`, it fills a lane of `out`."""
     known, at = True, 0
     for channel in channels:
         dc, ac, kept = tables[channel[DC_TABLE]], tables[channel[AC_TABLE]], channel[_KEPT] * wanted

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from llvmlite import ir
-
 from fastaug.kernels.numba.runtime.simd import TILE, Vector, _splat
 from numba import types
 from numba.extending import intrinsic
