@@ -24,6 +24,7 @@ WIDE = {
     "mixers_matrix": "Every mixer",
     "launches": "GPU kernel launches and the memory that they touch",
     "loader": "Every way of loading",
+    "formats": "Loading from tables, Parquet and zip files",
     "startup": "Start-up",
     "shards": "Opening a large set of tar shards",
     "memory": "Memory while loading",
