@@ -194,28 +194,44 @@ def add_scaled(typing: Any, total: Any, vector: Any, weight: Any) -> Any:
 
 @intrinsic
 def clipped(typing: Any, vector: Any, highest: Any) -> Any:
-    """Float32 values within [0, highest]."""
+    """Float32 values within [0, highest]. NaN gives 0."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floats = values[0]
-        for beyond, limit in (("<", floats.type(None)), (">", _splat(builder, values[1], vector.lanes))):
-            floats = builder.select(builder.fcmp_ordered(beyond, floats, limit), limit, floats)
+        for within, limit in ((">", floats.type(None)), ("<", _splat(builder, values[1], vector.lanes))):
+            floats = builder.select(builder.fcmp_ordered(within, floats, limit), floats, limit)
         return floats
 
     return vector(vector, types.float32), emit
 
 
 @intrinsic
-def rounded(typing: Any, vector: Any) -> Any:
-    """Float32 levels, rounded as `narrowed` rounds them."""
+def byte_of(typing: Any, words: Any, which: Any) -> Any:
+    """One byte of each int32, as float32."""
+    result = Vector(types.float32, words.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        raised = builder.fadd(values[0], _splat(builder, ir.FloatType()(0.5), vector.lanes))
-        return builder.sitofp(
-            builder.fptosi(raised, ir.VectorType(ir.IntType(32), vector.lanes)), raised.type
-        )
+        shift = _splat(builder, builder.mul(values[1], values[1].type(8)), words.lanes)
+        levels = builder.and_(builder.lshr(values[0], shift), values[0].type([255] * words.lanes))
+        return builder.sitofp(levels, context.get_value_type(result))
 
-    return vector(vector), emit
+    return result(words, types.int32), emit
+
+
+@intrinsic
+def stacked(typing: Any, vectors: Any) -> Any:
+    """Four vectors of float32 levels, rounded, as the four bytes of one of int32."""
+    lanes = vectors.dtype.lanes
+    result = Vector(types.int32, lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        words = context.get_value_type(result)(None)
+        for which, floats in enumerate(cgutils.unpack_tuple(builder, values[0])):
+            levels = builder.fptosi(builder.fadd(floats, floats.type([0.5] * lanes)), words.type)
+            words = builder.or_(words, builder.shl(levels, words.type([8 * which] * lanes)))
+        return words
+
+    return result(vectors), emit
 
 
 @intrinsic
