@@ -135,13 +135,14 @@ def _filter_columns(
 
 
 @inlined
-def _write_floats(tile: ndarray, count: int, out: ndarray, first: int, rows: int, row_length: int) -> None:
+def _write_values(tile: ndarray, count: int, out: ndarray, first: int, rows: int, row_length: int) -> None:
     for at in range(0, count, TILE):
         square = transposed(tile, at * TILE, TILE)
         for row in range(TILE):
             to = min(row, rows - 1) * row_length + first + at
             store_first(out, to, narrowed(square[row], out), count - at)
-            prefetch(out, to + TILE * row_length)  # too many rows at once for the processor to foresee
+            if not holds_bytes(out):  # too many rows at once for the processor to foresee
+                prefetch(out, to + TILE * row_length)
 
 
 @inlined
@@ -175,26 +176,20 @@ def _filter_across(
         else:
             _filter_columns(columns, channels, across, left, taps, values > 1, tile)
         count = min(RUN, width - left) * values
-        if holds_bytes(out):
+        if holds_bytes(out) and count >= RUN:
             _write_levels(tile, count, out.view(uint8), left * values, rows, row_length)
         else:
             _clip(tile, count * TILE if white else 0, white)
-            _write_floats(tile, count, out, left * values, rows, row_length)
+            _write_values(tile, count, out, left * values, rows, row_length)
 
 
-@allocating_kernel
-def filter_both(
-    image: ndarray, down: tuple, across: tuple, white: float, out: ndarray, top: int, left: int
+@kernel
+def _in_bands(
+    image: ndarray, taps: tuple, span: int, white: float, out: ndarray, corner: tuple, scratch: ndarray
 ) -> None:
-    """Filter an (H, W, C) image down and then across, into `out` (1 or 3 channels) from (top, left) on."""
-    channels, height, out_row_length = image.shape[2], len(down[0]), out.shape[1] * out.shape[2]
-    span, row_length = (
-        (across[0][-1] - across[0][0] + across[1].shape[1]) * channels,
-        image.shape[1] * channels,
-    )
+    (down, across), (top, left), channels = taps, corner, image.shape[2]
+    height, row_length, out_row_length = len(down[0]), image.shape[1] * channels, out.shape[1] * out.shape[2]
     values, target = image.reshape(-1)[across[0][0] * channels :], out.reshape(-1)[left * out.shape[2] :]
-    # A line is an odd number of cache lines long, or those of a band would share a few sets of the cache.
-    scratch = aligned(3, TILE * (max((span + RUN - 1) // RUN, 3) * RUN + TILE), float32)
     lines, columns, tile = scratch[0], scratch[1], scratch[2]
     for first in range(0, height, TILE):
         if holds_bytes(image) and (white or down[1].shape[1] == 1):
@@ -205,6 +200,17 @@ def filter_both(
         _filter_across(
             columns, channels, across, white, tile, target[(top + first) * out_row_length :], shape
         )
+
+
+@allocating_kernel
+def filter_both(
+    image: ndarray, down: tuple, across: tuple, white: float, out: ndarray, top: int, left: int
+) -> None:
+    """Filter an (H, W, C) image down and then across, into `out` (1 or 3 channels) from (top, left) on."""
+    span = (across[0][-1] - across[0][0] + across[1].shape[1]) * image.shape[2]
+    # A line is an odd number of cache lines long, or those of a band would share a few sets of the cache.
+    scratch = aligned(3, TILE * (max((span + RUN - 1) // RUN, out.shape[2]) * RUN + TILE), float32)
+    _in_bands(image, (down, across), span, white, out, (top, left), scratch)
 
 
 @kernel

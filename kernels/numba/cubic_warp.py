@@ -27,6 +27,7 @@ _RUN = 16  # pixels; a row is worked through in whole runs
 _BYTES = 4 * _RUN
 # Pillow truncates. This keeps rounding error from costing a flat area a level.
 _BIAS = float32(2.0**-12)
+_WEIGHT_ROWS = 10  # four for the taps across, four for those down, and the shares that they come from
 _WHITE = float32(255)
 # A vector of sixteen is four quarters, each with the channels of one pixel.
 _even_quarters, _odd_quarters = (
@@ -36,9 +37,16 @@ _to_quarters = shuffle([lane // 4 for lane in range(16)])
 
 
 @kernel
-def scratch_lengths(height: int, width: int) -> tuple:
-    """Of the int32 copy, with four rows more for the fill, and of a row's worth of numbers."""
-    return (height + 2 * _EDGE + 4) * (width + 2 * _EDGE) + 2 * _RUN, width + _RUN
+def _line_length(width: int) -> int:
+    return (width + _RUN - 1) // _RUN * _RUN
+
+
+@kernel
+def scratch_length(height: int, width: int) -> int:
+    """A row of corners, the rows of weights, and the copy, which has four rows more for the fill."""
+    return (
+        (1 + _WEIGHT_ROWS) * _line_length(width) + (height + 2 * _EDGE + 4) * (width + 2 * _EDGE) + 2 * _RUN
+    )
 
 
 @inlined
@@ -96,9 +104,9 @@ def _shifted_row(step: ndarray, row: int, size: tuple, levels: ndarray, fill: in
 
 @inlined
 def _locate(step: ndarray, row: int, size: tuple, corners: ndarray, weights: ndarray) -> None:
-    """Each pixel's first tap. `weights` gets four rows for the taps across, and four for those down."""
+    """Each pixel's first tap, and its weights."""
     height, width = size
-    stride, length, dxs, dys = width + 2 * _EDGE, (width + _RUN - 1) // _RUN * _RUN, weights[8], weights[9]
+    stride, length, dxs, dys = width + 2 * _EDGE, _line_length(width), weights[8], weights[9]
     matrix = 0.0, step[1], step[2], step[3], step[4], step[5], step[6]  # which no store can change
     for i in range(length):
         x, y, inside = _position(matrix, i, row, size)
@@ -149,9 +157,13 @@ def _any_row(levels: ndarray, corners: ndarray, weights: ndarray, width: int, ou
 
 
 @kernel
-def cubic_warp(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int, scratch: tuple) -> None:
-    """`scratch` is the copy, a row of int32 and ten of float32. Both images have a `_RUN` to spare."""
-    (height, width), (padded, corners, weights) = size, scratch
+def cubic_warp(
+    step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int, scratch: ndarray
+) -> None:
+    """`scratch` is `scratch_length` of int32. Both images have a `_RUN` to spare."""
+    (height, width), length = size, _line_length(size[1])
+    corners, padded = scratch[:length], scratch[(1 + _WEIGHT_ROWS) * length :]
+    weights = scratch[length : (1 + _WEIGHT_ROWS) * length].view(float32).reshape(_WEIGHT_ROWS, length)
     _pad(source, height, width, fill, padded)
     levels = padded.view(uint8)
     for row in range(height):

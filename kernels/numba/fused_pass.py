@@ -10,7 +10,7 @@ from numpy import float32, float64, int32, ndarray, uint8
 
 from fastaug.kernels.numba.blur import RUN, line_length
 from fastaug.kernels.numba.crop import crop, punch
-from fastaug.kernels.numba.cubic_warp import scratch_lengths
+from fastaug.kernels.numba.cubic_warp import scratch_length
 from fastaug.kernels.numba.pixels import (
     PATTERN,
     blend,
@@ -142,8 +142,7 @@ def _run_plan(
     floats = aligned(4, max(PATTERN, line_length(size[1])), float32)
     integers = aligned(3, 2 * block_length(size[1]), int32)
     fractions = aligned(2, block_length(size[1]), float64)
-    padded, row = scratch_lengths(size[0], size[1])
-    for_cubic = aligned(1, padded, int32)[0], integers[0], aligned(10, row, float32)
+    for_cubic = aligned(1, scratch_length(size[0], size[1]), int32)[0]
     total, scratch = floats[3], (integers, fractions, floats, for_cubic)
     blank = np.empty(fills.shape[1:], out.dtype)
     convert(fills[1].reshape(-1), normalization, blank.reshape(-1))

@@ -28,19 +28,24 @@ def _taps(window: ndarray, box: ndarray, filter: int, size: tuple) -> tuple:
     return down, filter_taps(filter, window[1], window[3], box[1], box[3], size[1])
 
 
+@allocating_kernel
+def _across_first(image: ndarray, down: tuple, across: tuple, white: float, out: ndarray) -> None:
+    (_, width, channels), first = out.shape, down[0][0]
+    rows = down[0][-1] - first + down[1].shape[1]
+    between = np.empty((rows + RUN // (width * channels) + 1, width, channels), out.dtype)
+    unchanged = nearest_taps(first, rows, float(first), float(rows), rows)
+    filter_both(image, unchanged, across, white, between, 0, 0)
+    only_down(between.reshape(-1), first, down, white, out.reshape(-1))
+
+
 @pasted
 def _frame(image: ndarray, taps: tuple, box: ndarray, filter: int, clip: bool, out: ndarray) -> None:
-    (down, across), (height, width, channels), cubic = taps, out.shape, filter == Filter.BICUBIC.value
+    cubic = filter == Filter.BICUBIC.value
     white = (255.0 if holds_bytes(out) else 1.0 * clip) if cubic else 0.0
-    if not cubic or _goes_down_first(box[2] - height, box[3] - width):
-        filter_both(image, down, across, white, out, 0, 0)
-    else:  # across alone, with each row left as it is, and then down
-        first, rows = down[0][0], down[0][-1] - down[0][0] + down[1].shape[1]
-        between = np.empty((rows + RUN // (width * channels) + 1, width, channels), out.dtype)
-        filter_both(
-            image, nearest_taps(first, rows, float(first), float(rows), rows), across, white, between, 0, 0
-        )
-        only_down(between.reshape(-1), first, down, white, out.reshape(-1))
+    if not cubic or _goes_down_first(box[2] - out.shape[0], box[3] - out.shape[1]):
+        filter_both(image, taps[0], taps[1], white, out, 0, 0)
+    else:
+        _across_first(image, taps[0], taps[1], white, out)
 
 
 @pasted
