@@ -83,7 +83,8 @@ def _calls(
     channels_last: bool | None,
 ) -> tuple[list[_Call], torch.dtype]:
     """What runs `plans` on `count` images from a batch of this shape, and the dtype of the result."""
-    (_, planes, height, width, channels), calls = shape, []
+    _, planes, height, width, channels = shape
+    calls: list[_Call] = []
     todo = passes(plans, (height, width), source, dtype)
     turns = planes * channels == 3 and channels_last not in (None, channels > 1)
     for at, (plan, written) in enumerate(todo, 1):
