@@ -51,3 +51,11 @@ def extra():
     if os.environ.get("FASTAUG_REQUIRE_EXTRAS") and not simulated.capability():  # which hides DALI
         return importlib.import_module
     return pytest.importorskip
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_folder(tmp_path_factory):
+    """Indexes and fetched files must not pile up in the user's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FASTAUG_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -18,6 +18,7 @@ from fastaug.common.ranks import resolve_device
 from fastaug.kernels.dispatch import default_backend
 from fastaug.kernels.selfcheck import disagreement
 from fastaug.pipelines import open_source, splits, summary, unreadable
+from fastaug.pipelines.presets import public_name
 from fastaug.training.data import OwnData, RunData
 from fastaug.training.learner import training_on
 from fastaug.training.pixel_check import with_proven_pixels
@@ -116,7 +117,7 @@ def _files(data: str, pixel_range: tuple[float, float] | None) -> Iterator[Findi
         yield PROBLEM, str(error)
     else:
         if whole:
-            yield OK, f"every image of {data} can be read"
+            yield OK, f"every image of {public_name(data)} can be read"
 
 
 @dataclass(frozen=True)

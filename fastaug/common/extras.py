@@ -32,7 +32,7 @@ EXTRAS = {
     "pyarrow": Extra("pyarrow", "reading Parquet and Arrow files", "pip install pyarrow"),
     "scipy": Extra("scipy", "reading SVHN's files", "pip install scipy"),
     "aiohttp": Extra("aiohttp", "reading http and https addresses", 'pip install "fsspec[http]"'),
-    "s3fs": Extra("s3fs", "reading s3 addresses", "pip install s3fs"),
+    "s3fs": Extra("s3fs", "reading s3 addresses", 'pip install "s3fs>=2025.1"'),
     "tensorboard": Extra("tensorboard", "--tensorboard", "pip install tensorboard"),
 }
 

@@ -23,7 +23,10 @@ def _model(
             f"{name} would have random weights; add --pretrained or --weights, or give a run folder"
         )
     if is_timm(name):
-        return create_timm_model(name, None, size, pretrained=pretrained, weights=weights)
+        classifier = create_timm_model(name, None, size, pretrained=pretrained, weights=weights)
+        if not classifier.network.num_classes:
+            raise ValueError(f"these weights of {name} have no classifier; fine-tune them with fastaug train")
+        return classifier
     source, _ = open_held_out(data, None)
     model = model_named(name, count or len(source.classes), channels=source.channels, weights=weights)
     return TimmClassifier(model) if hasattr(model, "pretrained_cfg") else model

@@ -1,8 +1,8 @@
 """timm's models, named `timm:NAME`, made to take pixels in [0, 1]."""
 
 import math
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -92,26 +92,40 @@ def create_timm_model(
         options["num_classes"] = classes
     if size is not None and published["fixed_input_size"]:
         options["img_size"] = size
+    create = partial(extras.require("timm").create_model, _registered(name), **options)
     if weights is not None:
-        state, heads = read_weights(weights), published["classifier"]
-        head = state.get(f"{heads if isinstance(heads, str) else heads[0]}.weight")
-        options["pretrained_cfg_overlay"] = {
-            "state_dict": state,
-            "num_classes": 0 if head is None else len(head),
-        }
-    elif pretrained and not (published.get("hf_hub_id") or published.get("url")):
+        return TimmClassifier(_from_file(create, published, weights, name))
+    if not pretrained:
+        return TimmClassifier(create())
+    if not (published.get("hf_hub_id") or published.get("url")):
         raise ValueError(f"timm has no pretrained weights for {name}; give a file of them as --weights")
     try:
-        network = extras.require("timm").create_model(
-            _registered(name), pretrained or bool(weights), **options
+        return TimmClassifier(create(pretrained=True))
+    except Exception as error:  # of the network or the hub, each with kinds of its own
+        raise OSError(
+            f"cannot get the weights of {name} from the model hub ({error!s:.200}); "
+            "without a connection, give a file of them as --weights"
+        ) from None
+
+
+def _from_file(
+    create: Callable[..., nn.Module], published: Mapping[str, Any], path: str, name: str
+) -> nn.Module:
+    """Through timm's loader, which renames keys and resizes position embeddings."""
+    state, heads = read_weights(path), published["classifier"]
+    heads = tuple(f"{head}." for head in ([heads] if isinstance(heads, str) else heads))
+    classes = len(state.get(f"{heads[0]}weight", ()))
+    try:
+        network, twin = (
+            create(
+                pretrained=True, pretrained_cfg_overlay={"state_dict": dict(state), "num_classes": classes}
+            )
+            for _ in range(2)
         )
-    except Exception as error:  # of the network, the hub or the file, each with kinds of its own
-        if weights is not None:
-            raise ValueError(f"{weights} does not fit {name}: {error!s:.300}") from None
-        if pretrained:
-            raise OSError(
-                f"cannot get the weights of {name} from the model hub ({error!s:.200}); "
-                "without a connection, give a file of them as --weights"
-            ) from None
-        raise
-    return TimmClassifier(network)
+    except (RuntimeError, KeyError, AssertionError, ValueError) as error:
+        raise ValueError(f"{path} does not fit {name}: {' '.join(str(error).split()):.300}") from None
+    # With a new head, timm passes over missing keys. What it left random differs between two loads.
+    for (key, weight), other in zip(network.named_parameters(), twin.parameters(), strict=True):
+        if not (key.startswith(heads) or torch.equal(weight, other)):
+            raise ValueError(f"{path} does not fit {name}: it has nothing for {key}")
+    return network
