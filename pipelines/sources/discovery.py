@@ -132,6 +132,14 @@ def _open_arrays(images: Any, labels: Any) -> Source:
     return source
 
 
+def _open_dataset(dataset: Any) -> Source:
+    return (
+        huggingface.HuggingFaceSource(dataset)
+        if huggingface.has_only_images(dataset)
+        else open_dataset(dataset)
+    )
+
+
 def _in_frame(frame: Any) -> dict[str, Split]:
     """A DataFrame names its image files, unless it holds the images as one read from Parquet does."""
     cells = tables.frame_cells(frame)
@@ -174,7 +182,7 @@ def _find(source: Any, known: Known) -> dict[str, Split]:
     if tables.is_frame(source):
         return _in_frame(source)
     if huggingface.is_dataset_dict(source):
-        return huggingface.splits_of(source, open_dataset)
+        return huggingface.splits_of(source, _open_dataset)
     if isinstance(source, list | tuple) and len(source) == 2 and _is_pair_of_paths(source[0]):
         return tables.in_pair(*source)
     if _is_arrays(source):
@@ -184,29 +192,28 @@ def _find(source: Any, known: Known) -> dict[str, Split]:
         hasattr(source, "__len__") and hasattr(source, "__getitem__")
     ):
         raise TypeError(f"the source must be {kinds}, not {type(source).__name__}")
-    return {WHOLE: Split(partial(open_dataset, source))}
+    return {WHOLE: Split(partial(_open_dataset, source))}
 
 
-def _training_table(source: str) -> Split | None:
+def _training_table(path: Path, choice: Choice) -> Split | None:
     """For val.csv, the training split in train.csv."""
-    name, choice = chosen_in(source)
-    path = Path(name).expanduser()
-    if split_within(path.stem) not in HELD_OUT:
-        return None
     stem = re.sub("[A-Za-z]+", lambda word: TRAIN if split_named(word[0]) else word[0], path.stem)
     if not zips.is_file(training := path.with_stem(stem)):
         return None
-    return formats.with_columns([training], name, choice, were_listed=False).get(TRAIN)
+    return formats.with_columns([training], str(training), choice, were_listed=False).get(TRAIN)
 
 
 def _training_beside(source: Any) -> Split | None:
     if not _is_path(source) or is_url(source):
         return None
-    path = Path(os.path.abspath(Path(source).expanduser()))
-    if suffix_of(path.name) in formats.TABLES or "#" in path.name:
-        return _training_table(os.fspath(source))
-    folder = path.parent if _names_classes(path) else path
-    return rule.training_beside(folder, holds_classes=folder != path) if zips.is_dir(folder) else None
+    name, choice = chosen_in(os.fspath(source))
+    path = Path(os.path.abspath(Path(name).expanduser()))
+    is_table = suffix_of(path.name) in formats.TABLES
+    if is_table and split_within(path.stem) in HELD_OUT:
+        return _training_table(path, choice)
+    folder = path.parent if is_table or _names_classes(path) else path
+    holds_classes = folder != path and not is_table
+    return rule.training_beside(folder, choice, holds_classes=holds_classes) if zips.is_dir(folder) else None
 
 
 def _survey(source: Any, classes: Sequence[str] | None = None) -> tuple[dict[str, Split], Split | None]:

@@ -107,10 +107,10 @@ class ZipSource(FileSource):
             raise decoding_error(error, self.paths[index]) from error
 
     def read_together(self, indices: np.ndarray, out: np.ndarray) -> np.ndarray | None:
-        ends = (
-            self._archives[0].read_stored(self._places[indices, 1], out) if len(self._archives) == 1 else None
-        )
-        return joined(map(self.read, indices.tolist()), out) if ends is None else ends
+        if len(self._archives) > 1:
+            return joined(map(self.read, indices.tolist()), out)
+        files = self._archives[0].read_together(self._places[indices, 1], len(out))
+        return None if files is None else joined(files, out)
 
 
 def file_source(

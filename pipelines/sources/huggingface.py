@@ -106,7 +106,18 @@ def _column(dataset: Any, name: str) -> Any:
     return dataset.with_format(None).select_columns([name]).with_format("arrow")[:][name]
 
 
+def has_only_images(dataset: Any) -> bool:
+    """Whether it is a plain Hugging Face Dataset whose one column holds images."""
+    return (
+        is_dataset(dataset)
+        and dataset.format["type"] is None
+        and list(_shown(dataset)) == _image_columns(dataset)
+    )
+
+
 def _hides_labels(dataset: Any) -> bool:
+    if has_only_images(dataset):
+        return True
     columns = _label_columns(dataset)
     return len(columns) == 1 and all(
         label in (None, -1) for label in _column(dataset, columns[0]).to_pylist()
@@ -150,8 +161,11 @@ class HuggingFaceSource(Source):
         super().__init__(_NAME)
         features = _shown(dataset)
         self._column = _only_key(_image_columns(dataset), list(features), "image", _NAME)
-        label = _only_key(_label_columns(dataset), list(features), "label", _NAME)
-        self._read_labels(_column(dataset, label))
+        if has_only_images(dataset):
+            self.set_unlabelled(len(dataset))
+        else:
+            label = _only_key(_label_columns(dataset), list(features), "label", _NAME)
+            self._read_labels(_column(dataset, label))
         self.names = self.names or class_names(dataset)
         self._feature = features[self._column]
         rows = dataset.select_columns([self._column])

@@ -8,6 +8,7 @@ reading.
 
 import glob
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -33,10 +34,14 @@ from fastaug.pipelines.sources.splits import (
     SplitName,
     split_in_name,
     split_named,
+    split_within,
 )
 from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice
 
 _PUBLISHED = (*cifar.FOLDERS, DOWNLOADS["tiny-imagenet"].folder)
+_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+_LABELS = re.compile("label|data|annotation|class|truth", re.IGNORECASE)
+_NOT_LABELS = re.compile("submission|predict|^LOC_", re.IGNORECASE)  # ImageNet's tables have another form
 
 
 def _holds_data(folder: Folder) -> bool:
@@ -203,22 +208,25 @@ def _columnar(root: Folder, choice: Choice) -> dict[str, Split]:
     return _noting(found, [f"{few(pictures)} in {root}"] if pictures else [], "beside data files", warn=True)
 
 
-def _tables_in(folder: Folder) -> list[Path]:
-    """ImageNet's own tables have another form, and Kaggle's sample submission has made-up labels."""
-    names = [name for name in folder.other_files if suffix_of(name) in (".csv", ".tsv", ".parquet")]
-    return [folder.path / name for name in names if "submission" not in name.lower() and name[:4] != "LOC_"]
+def _tables_in(folder: Folder, choice: Choice) -> list[Path]:
+    """Unless the user has named columns, only those named for labels or a split: others may hold guesses."""
+    paths = [folder.path / name for name in folder.other_files if suffix_of(name) in _TABLE_SUFFIXES]
+    paths = [path for path in paths if not _NOT_LABELS.search(path.stem)]
+    return [
+        path for path in paths if choice != NO_CHOICE or _LABELS.search(path.stem) or split_within(path.stem)
+    ]
 
 
 def _tabled(root: Folder, choice: Choice) -> dict[str, Split]:
     """The splits of the tables that label the images, where there are no class folders to do that."""
-    while not _tables_in(root) and len(root.branches) == 1 and root.branches[0].branches:
+    while not _tables_in(root, choice) and len(root.branches) == 1 and root.branches[0].branches:
         root = root.branches[0]
     is_flat = len(root.branches) == 1 or all(
         split_in_name(each.name) or classes.is_container(each) for each in root.branches
     )
     if not is_flat or any(classes.unwrapped(each).branches for each in root.branches):
         return {}
-    tables = _tables_in(root) or [path for each in root.branches for path in _tables_in(each)]
+    tables = _tables_in(root, choice) or [path for each in root.branches for path in _tables_in(each, choice)]
     found = formats.with_columns(tables, str(root), choice, were_listed=False)
     return found if any(split.labelled for split in found.values()) else {}
 
@@ -282,7 +290,7 @@ def in_matches(paths: Sequence[Path], known: Known, *, are_classes: bool) -> dic
     return {WHOLE: _named_level(parent, folders)}
 
 
-def training_beside(path: Path, *, holds_classes: bool) -> Split | None:
+def training_beside(path: Path, choice: Choice, *, holds_classes: bool) -> Split | None:
     """For a held-out folder that is opened by its own path, or by its wrapper's, the training folder."""
     for held_out in (path, path.parent):
         named = split_in_name(held_out.name)
@@ -297,4 +305,6 @@ def training_beside(path: Path, *, holds_classes: bool) -> Split | None:
                 return _named_level(folder, folder.subfolders)
             if (split := one_split(folder, lambda: None, is_split=True)).labelled:
                 return split
+            if found := with_columns(folder, choice):
+                return found.get(TRAIN) or found.get(WHOLE)
     return None

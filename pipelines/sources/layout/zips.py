@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,6 +32,19 @@ def _directory(path: str) -> list[zipfile.ZipInfo]:
         return archive.infolist()  # macOS and Linux write UTF-8 without saying so
     with zipfile.ZipFile(path) as archive:
         return archive.infolist()
+
+
+def _unpacked(data: bytes, fields: list[int]) -> bytes:
+    """zipfile takes longer over a small member than decoding does, so it gets only the unusual ones."""
+    *_, length, checksum, method = fields
+    is_deflated = method == zipfile.ZIP_DEFLATED
+    plain = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, length + 1) if is_deflated else data
+    if len(plain) == length and zlib.crc32(plain) == checksum:
+        return plain
+    member = zipfile.ZipInfo()
+    for field, value in zip(_FIELDS, fields, strict=True):
+        setattr(member, field, value)
+    return zipfile.ZipExtFile(io.BytesIO(data), "r", member).read(length + 1)
 
 
 class Archive:
@@ -65,8 +79,7 @@ class Archive:
 
     def read(self, row: int, name: str) -> bytes:
         """An error from the archive's bytes is zipfile's own, for the caller to explain."""
-        fields = self.rows[row].tolist()
-        start, stored, length, checksum, method = fields
+        start, stored, length, *_ = fields = self.rows[row].tolist()
         check_length(max(stored, length), lambda: name)
         try:
             with open(self.part.name, "rb", buffering=0) as file:
@@ -74,29 +87,25 @@ class Archive:
                 data = os.pread(file.fileno(), stored, start + _HEADER.size + sum(_HEADER.unpack(header)))
         finally:
             self.part.check_unchanged()
-        if method == zipfile.ZIP_STORED and zlib.crc32(data) == checksum:
-            return data
-        member = zipfile.ZipInfo(name)
-        for field, value in zip(_FIELDS, fields, strict=True):
-            setattr(member, field, value)
-        return zipfile.ZipExtFile(io.BytesIO(data), "r", member).read(length + 1)
+        return _unpacked(data, fields)
 
-    def read_stored(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray | None:
-        """As `read_spans`, if none of these members is compressed or damaged."""
-        starts, lengths, _, checksums, methods = self.rows[rows].T
-        if (methods != zipfile.ZIP_STORED).any():
+    def read_together(self, rows: np.ndarray, room: int) -> list[bytes] | None:
+        """Small members in two calls, or None if they have no room or one of them is damaged."""
+        fields = self.rows[rows]
+        starts, lengths = fields[:, 0] + _HEADER.size, fields[:, 1]
+        if fields[:, 1:3].sum(0).max() > room:
             return None
-        between = np.empty((len(rows), 2), "<u2")
-        spans = np.stack([starts + _HEADER.size - 4, np.full_like(starts, 4)], axis=1)
+        between, stored = np.empty((len(rows), 2), "<u2"), np.empty(lengths.sum(), np.uint8)
+        spans = np.stack([starts - 4, np.full_like(starts, 4)], axis=1)
         if read_spans([self.part.name], spans, between.reshape(-1).view(np.uint8)) is None:
             return None
-        spans = np.stack([starts + _HEADER.size + between.sum(1, np.int64), lengths], axis=1)
-        ends = read_spans([self.part.name], spans, out)
+        ends = read_spans([self.part.name], np.stack([starts + between.sum(1, np.int64), lengths], 1), stored)
         self.part.check_unchanged()
-        if ends is None:
-            return None
-        view, bounds = out.data, zip((ends - lengths).tolist(), ends.tolist(), strict=True)
-        return ends if [zlib.crc32(view[start:end]) for start, end in bounds] == checksums.tolist() else None
+        if ends is not None:
+            data, bounds = stored.tobytes(), pairwise([0, *ends.tolist()])
+            with suppress(Exception):  # reading that member alone will report it
+                return list(map(_unpacked, (data[start:end] for start, end in bounds), fields.tolist()))
+        return None
 
 
 @lru_cache(4)

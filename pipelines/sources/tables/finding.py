@@ -149,5 +149,7 @@ class Finder:
     def others_beside(self, paths: Sequence[str]) -> int:
         """How many pictures in the folders of these files are not among them."""
         used, folders = set(paths), {path[: path.rfind("/") + 1] for path in paths}
-        listed = {each.path: each for each in self._listed.values() if each.path in folders}
-        return sum(sum(map(is_picture, each.files)) for each in listed.values()) - len(used)
+        listed = {each.path: each.files for each in self._listed.values() if each.path in folders}
+        if sum(map(len, listed.values())) == len(used):
+            return 0
+        return sum(sum(map(is_picture, names)) for names in listed.values()) - len(used)

@@ -24,11 +24,12 @@ from fastaug.pipelines.sources.tables.columns import (
 )
 from fastaug.pipelines.sources.tables.finding import Finder
 from fastaug.pipelines.sources.tables.table import NoImages, Table, circles, file_columns
+from fastaug.pipelines.sources.tables.text import Row
 
 _TOP = 30  # rows that may come before the samples
 
 
-def _is_sample(row: list[str], at: int, below: list[list[str]]) -> bool:
+def _is_sample(row: Row, at: int, below: list[Row]) -> bool:
     """Whether a row is a sample, even if its file is missing, and not a heading or a title."""
     cell = row[at] if at < len(row) else ""
     if is_picture(cell):
@@ -41,7 +42,7 @@ def _is_sample(row: list[str], at: int, below: list[list[str]]) -> bool:
     )
 
 
-def _first_sample(rows: list[list[str]], at: int, finder: Finder, folder: str | None) -> int:
+def _first_sample(rows: list[Row], at: int, finder: Finder, folder: str | None) -> int:
     cells = [row[at] if at < len(row) else "" for row in rows[:_TOP]]
     start = next((number for number, cell in enumerate(cells) if is_picture(cell)), None)
     if start is None:
@@ -55,10 +56,10 @@ def _first_sample(rows: list[list[str]], at: int, finder: Finder, folder: str | 
     return start
 
 
-def _header(above: list[list[str]], width: int) -> list[str]:
+def _header(above: list[Row], width: int) -> Row:
     """The heading among the rows above the samples. A title has one cell, and a row of units may follow."""
     wide = [row for row in above if sum(map(bool, row)) >= min(2, width)]
-    return ([row for row in wide if any(map(is_label_name, row))] or wide or [[]])[-1]
+    return ([row for row in wide if any(map(is_label_name, row))] or wide or [()])[-1]
 
 
 def _from_text(path: Path, origin: str, choice: Choice, finder: Finder) -> Table:
@@ -71,14 +72,18 @@ def _from_text(path: Path, origin: str, choice: Choice, finder: Finder) -> Table
     kept = [at for at in range(start, len(rows)) if rows[at] != header]  # tables may have been joined
     cells: dict[str, Sequence[Any]] = {}
     holders = []
-    for at, column in enumerate(zip_longest(*(rows[number] for number in kept))):
+    body = [rows[number] for number in kept]
+    for at in range(max(map(len, body), default=0)):
+        column = [(at < len(row) and row[at]) or None for row in body]
         name = header[at] if at < len(header) else ""
         if header and at >= len(header) and any(column):
             line = lines[kept[next(row for row, cell in enumerate(column) if cell)]]
             raise ValueError(f"line {line} of {path} has more cells than its heading; put its text in quotes")
         if (any(column) or name) and not (header and not name and is_row_number(column)):
-            name = name if name and name not in cells else str(at + 1)
-            cells[name] = [cell or None for cell in column]
+            name = name or str(at + 1)
+            while name in cells:
+                name += "_"
+            cells[name] = column
             holders += [name] * (at in found)
     columns = Columns(list(cells) or header, origin, choice)
     return Table(str(path), columns, cells, holders, finder, lambda row: f"line {lines[kept[row]]}", True)
@@ -89,16 +94,16 @@ def _typed(name: str, columns: Columns, cells: dict[str, Sequence[Any]], finder:
     return Table(name, columns, cells, [columns.names[at] for at in found], finder, "row {}".format)
 
 
-def _from_file(path: Path, origin: str, choice: Choice) -> dict[str, Split]:
+def _from_file(path: Path, origin: str, choice: Choice, stands_for_folder: bool) -> dict[str, Split]:
     split = split_within(path.stem)
     if not split and (named := split_in_name(path.absolute().parent.name)) and not named.rest:
         split = split_within(named.split)
     finder = Finder(path.parent, split, looks_around=True)
     if suffix_of(path.name) in text.SUFFIXES:
-        return _from_text(path, origin, choice, finder).splits(split)
+        return _from_text(path, origin, choice, finder).splits(split, stands_for_folder)
     names = columnar.schema_of(part := Part(path)).names
     cells: dict[str, Sequence[Any]] = dict(columnar.read_columns(part, names)[1])
-    return _typed(str(path), Columns(names, origin, choice), cells, finder).splits(split)
+    return _typed(str(path), Columns(names, origin, choice), cells, finder).splits(split, stands_for_folder)
 
 
 def in_files(
@@ -109,7 +114,7 @@ def in_files(
     origins: dict[str, list[Path]] = {}
     for path in paths:
         try:
-            splits = _from_file(path, origin, choice)
+            splits = _from_file(path, origin, choice, not were_listed and len(paths) == 1)
         except NoImages:
             if were_listed:
                 raise

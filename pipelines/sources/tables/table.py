@@ -57,8 +57,11 @@ class Table:
     where: Callable[[int], str]  # what an error calls a row
     is_text: bool = False  # whether the cells have no types
 
-    def splits(self, split: str) -> dict[str, Split]:
-        """Those that a column gives, or else all the rows as `split`."""
+    def splits(self, split: str, stands_for_folder: bool = False) -> dict[str, Split]:
+        """Those that a column gives, or else all the rows as `split`.
+
+        Whoever gave the folder, and not the table, is warned of images that the table leaves out.
+        """
         if not self.holders:
             raise NoImages(
                 f"no column of {self.name} names an image in or near {self.finder.home}; its columns are "
@@ -74,7 +77,7 @@ class Table:
         notes = [f"{few(left)} (its {column} is not train, val or test)"] if left else []
         return {
             name: Split(
-                partial(self._open, name, some.tolist(), image, label, notes),
+                partial(self._open, name, some.tolist(), image, label, notes, stands_for_folder),
                 labelled=label is not None and any(self.cells[label][row] is not None for row in some),
             )
             for name, some in rows.items()
@@ -157,12 +160,14 @@ class Table:
                     )
         return labels
 
-    def _open(self, split: str, rows: list[int], image: str, label: str | None, notes: list[str]) -> Source:
+    def _open(
+        self, split: str, rows: list[int], image: str, label: str | None, notes: list[str], warn: bool
+    ) -> Source:
         paths = self._paths(split, rows, image, label)
         source = file_source(self.name, paths, self._labels(rows, paths, label))
         for note in notes:
             passed_over(source).leave(note)
         is_whole_file = self.columns.is_file and len(rows) == len(self.cells[image])
         if is_whole_file and (others := self.finder.others_beside(paths)) > 0:
-            passed_over(source).leave(f"{others:,} images beside those listed in {self.name}", warn=False)
+            passed_over(source).leave(f"the images that {self.name} does not list ({others:,})", warn=warn)
         return source

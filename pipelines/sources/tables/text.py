@@ -9,6 +9,7 @@ from fastaug.pipelines.decode.picture import naming
 from fastaug.pipelines.sources.layout import zips
 from fastaug.pipelines.sources.layout.names import suffix_of
 
+Row = tuple[str, ...]  # not a list, which the garbage collector would visit again and again
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SEPARATORS = "\t;|,"  # a comma comes last, since it may be a decimal one
@@ -38,7 +39,7 @@ def _separator(text: str, suffix: str) -> str:
         return "," if suffix == ".csv" else "\t"
 
 
-def rows_of(path: Path) -> tuple[list[int], list[list[str]]]:
+def rows_of(path: Path) -> tuple[list[int], list[Row]]:
     """The number of each line that is not empty, and its cells."""
     with naming(str(path)):
         text = _text(path)
@@ -46,7 +47,7 @@ def rows_of(path: Path) -> tuple[list[int], list[list[str]]]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
         numbers, rows = [], []
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := tuple(map(str.strip, row))):
                 numbers.append(reader.line_num)
                 rows.append(cells)
     skipped = bool(_EXCEL_HINT.match(text))

@@ -95,3 +95,8 @@ def test_a_dataset_dict_has_splits_and_passes_over_secret_labels(build, datasets
     assert np.array_equal(images, [IMAGES[3], IMAGES[1]]) and (labels, loader.classes) == ([1, 0], NAMES)
     with pytest.raises(ValueError, match="none of day, night is named as a split"):
         fa.Loader(datasets.DatasetDict(day=build(), night=build()))
+
+
+def test_a_column_of_images_alone_has_no_labels(build):
+    (batch,) = fa.Loader(build().select_columns(["image"]), 4, device="cpu")
+    assert np.array_equal((batch * 255).round().permute(0, 2, 3, 1), IMAGES)

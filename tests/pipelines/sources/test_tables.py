@@ -85,13 +85,14 @@ def test_splits_come_from_a_column_or_from_names_and_share_their_classes(tmp_pat
         assert open_source(source, "test").labels.tolist() == [1]
     assert open_source(tmp_path / "val.csv").labels.tolist() == [1]
     assert open_source(tmp_path / "test.csv").label_kind == "none"
-    assert "2 images beside" in summary({"train": open_source(tmp_path / "train.csv")})[-1]
+    assert "does not list (2)" in summary({"train": open_source(tmp_path / "train.csv")})[-1]
 
 
 @pytest.mark.parametrize(
     ("text", "message", "choice"),
     [
         ("file,breed,colour\na.png,pug,red\n", "holds the label: breed, colour", "#label=breed"),
+        ("file,label,label\na.png,red,pug\n", "holds the label: label, label_", "#label=label_"),
         ("a.png,pug,red\n", "holds the label: 2, 3", "#label=2"),
         ("photo,mask,label\na.png,b.png,pug\n", "holds the image: photo, mask", "#image=photo"),
         ("file,label,split\na.png,pug,0\n", "must say train, val or test, not 0", "#split="),
@@ -102,6 +103,17 @@ def test_ambiguous_columns_are_listed_and_can_be_chosen(tmp_path, text, message,
     with pytest.raises(ValueError, match=f"{message}.*{re.escape(str(path))}#"):
         open_source(path)
     assert read(f"{path}{choice}", tmp_path) == [("a.png", "pug")]
+
+
+def test_a_folder_is_labelled_only_by_a_table_that_is_named_for_it(tmp_path, caplog):
+    pictures(tmp_path, ["train/a.png", "train/b.png", "train/new.png", "test/c.png"])
+    table(tmp_path / "train/guesses.csv", "file,class,probability\na.png,bee,0.9\n")
+    assert open_source(tmp_path / "train").label_kind == "none"
+    table(tmp_path / "train/metadata.csv", "file_name,label\na.png,ant\nb.png,bee\n")
+    table(tmp_path / "test/metadata.csv", "file_name,label\nc.png,bee\n")
+    assert len(open_source(tmp_path / "train")) == 2 and "does not list (1)" in caplog.text
+    for source in (tmp_path, tmp_path / "test", tmp_path / "test/metadata.csv"):
+        assert open_source(source, "test").labels.tolist() == [1]
 
 
 def test_bare_names_are_found_in_class_folders(tmp_path):
