@@ -18,13 +18,23 @@ from fastaug.pipelines.sources import digits, formats, huggingface
 from fastaug.pipelines.sources.arrays import ArraySource, as_array
 from fastaug.pipelines.sources.base import Source, checked
 from fastaug.pipelines.sources.downloads import DOWNLOADS, fetch
-from fastaug.pipelines.sources.labels import class_ids
-from fastaug.pipelines.sources.layout import rule, zips
+from fastaug.pipelines.sources.labels import class_ids, few
+from fastaug.pipelines.sources.layout import rule, tabled, zips
 from fastaug.pipelines.sources.layout.classes import Known, open_unlabelled
 from fastaug.pipelines.sources.layout.names import is_clutter, is_picture, suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
+from fastaug.pipelines.sources.overview import noting
 from fastaug.pipelines.sources.remote.urls import is_url
-from fastaug.pipelines.sources.splits import HELD_OUT, TRAIN, WHOLE, Split, choose, split_named, split_within
+from fastaug.pipelines.sources.splits import (
+    HELD_OUT,
+    OTHER,
+    TRAIN,
+    WHOLE,
+    Split,
+    choose,
+    split_named,
+    split_within,
+)
 from fastaug.pipelines.sources.tables import reading as tables
 from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice, Columns, chosen_in
 from fastaug.pipelines.sources.torch_datasets import open_dataset
@@ -64,7 +74,7 @@ def _names_classes(path: Path) -> bool:
 
 def _with_choice(source: str, choice: Choice) -> dict[str, Split]:
     if zips.is_dir(path := Path(source).expanduser()):
-        found = rule.with_columns(folder := Folder(path), choice)
+        found = tabled.splits_in(folder := Folder(path), choice)
         if not found and choice == Choice(label=""):
             return {WHOLE: Split(partial(open_unlabelled, folder), labelled=False)}
     else:
@@ -154,15 +164,15 @@ def _in_frame(frame: Any) -> dict[str, Split]:
     ]
     column, named = columns.split(cells.__getitem__, holders)
     labels = cells[columns.label([*holders, column]) or columns.only("label", [])]
-    rows = (
-        {WHOLE: range(len(images))}
-        if named is None
-        else {each: np.flatnonzero(named == each) for each in named.tolist()}
-    )
-    return {
+    rows: dict[str, list[int]] = {}
+    for row, split in enumerate([WHOLE] * len(images) if named is None else named.tolist()):
+        rows.setdefault(split, []).append(row)
+    left = [f"rows {few(rows.pop(OTHER))} of the DataFrame"] if OTHER in rows else []
+    found = {
         split: Split(partial(_open_arrays, [images[row] for row in some], [labels[row] for row in some]))
         for split, some in rows.items()
     }
+    return noting(found, left, "not a split in use", warn=True)
 
 
 def _find(source: Any, known: Known) -> dict[str, Split]:

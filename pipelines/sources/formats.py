@@ -70,6 +70,10 @@ def published_in(folder: Folder) -> dict[str, Split]:
     )
 
 
+def holds_data(folder: Folder) -> bool:
+    return any(in_folder(each) or published_in(each) for each in folder.walk())
+
+
 def in_files(paths: Sequence[Path]) -> dict[str, Split]:
     """The splits in one file, or in several that are parts of a whole."""
     first, name = paths[0], paths[0].name.lower()

@@ -2,14 +2,16 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.labels import few
 from fastaug.pipelines.sources.layout.names import suffix_of
+from fastaug.pipelines.sources.splits import Split
 
 _SHOWN = 10
 logger = logging.getLogger("fastaug")
@@ -35,6 +37,18 @@ class PassedOver:
 def passed_over(source: Source) -> PassedOver:
     """The source's record, which whoever opens it may add to."""
     return vars(source).setdefault("passed_over", PassedOver())
+
+
+def noting(found: Mapping[str, Split], places: Sequence[object], why: str, *, warn: bool) -> dict[str, Split]:
+    """The splits, which record on opening that these places were passed over."""
+
+    def opened(split: Split) -> Source:
+        source = split.open()
+        for place in places:
+            passed_over(source).leave(f"{place} ({why})", warn=warn)
+        return source
+
+    return {name: replace(split, open=partial(opened, split)) for name, split in found.items()}
 
 
 def _counted(count: int, one: str, many: str) -> str:

@@ -119,7 +119,7 @@ def splits_among(
     found = {}
     for split, group in groups.items():
         schema = Schema(group[0], choice, origin)
-        classes = partial(list, schema.classes) if schema.classes else None
+        classes = schema.classes.copy if schema.classes else None
         if split == WHOLE and schema.split and (inner := _in_column(group, schema.split, origin, choice)):
             if OTHER in inner:
                 left.append(f"the rows of {origin} whose {schema.split} is not train, val or test")

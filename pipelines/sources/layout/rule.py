@@ -8,7 +8,6 @@ reading.
 
 import glob
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -16,15 +15,13 @@ from itertools import combinations
 from pathlib import Path
 
 from fastaug.pipelines.sources import cifar, formats
-from fastaug.pipelines.sources.base import Source
-from fastaug.pipelines.sources.columnar import layout as columnar
 from fastaug.pipelines.sources.downloads import DOWNLOADS
 from fastaug.pipelines.sources.labels import few, ids_of
-from fastaug.pipelines.sources.layout import classes, lists, zips
+from fastaug.pipelines.sources.layout import classes, lists, tabled, zips
 from fastaug.pipelines.sources.layout.classes import Known, Level, one_split
 from fastaug.pipelines.sources.layout.names import suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
-from fastaug.pipelines.sources.overview import passed_over
+from fastaug.pipelines.sources.overview import noting
 from fastaug.pipelines.sources.splits import (
     HELD_OUT,
     OTHER,
@@ -34,18 +31,10 @@ from fastaug.pipelines.sources.splits import (
     SplitName,
     split_in_name,
     split_named,
-    split_within,
 )
 from fastaug.pipelines.sources.tables.columns import NO_CHOICE, Choice
 
 _PUBLISHED = (*cifar.FOLDERS, DOWNLOADS["tiny-imagenet"].folder)
-_TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
-_LABELS = re.compile("label|data|annotation|class|truth", re.IGNORECASE)
-_NOT_LABELS = re.compile("submission|predict|^LOC_", re.IGNORECASE)  # ImageNet's tables have another form
-
-
-def _holds_data(folder: Folder) -> bool:
-    return any(formats.in_folder(each) or formats.published_in(each) for each in folder.walk())
 
 
 def _with_samples(root: Folder) -> list[Folder]:
@@ -54,22 +43,9 @@ def _with_samples(root: Folder) -> list[Folder]:
     return [
         folder
         for folder in root.subfolders
-        if folder.holds_pictures or ((any_counts or split_in_name(folder.name)) and _holds_data(folder))
+        if folder.holds_pictures
+        or ((any_counts or split_in_name(folder.name)) and formats.holds_data(folder))
     ]
-
-
-def _noting(
-    found: Mapping[str, Split], places: Sequence[object], why: str, *, warn: bool
-) -> dict[str, Split]:
-    """The splits, which record on opening that these places were passed over."""
-
-    def opened(split: Split) -> Source:
-        source = split.open()
-        for place in places:
-            passed_over(source).leave(f"{place} ({why})", warn=warn)
-        return source
-
-    return {name: replace(split, open=partial(opened, split)) for name, split in found.items()}
 
 
 def _inner_names(folder: Folder) -> list[str]:
@@ -136,8 +112,8 @@ def _from_folders(root: Path, folders: Mapping[Folder, str], known: Known) -> di
             used += fitting if found[name].labelled else []
     unused = [each for each in folders if each not in used]
     flat = [each for each in unused if each.holds_pictures and not _inner_names(each)]
-    found = _noting(found, flat, "no labels", warn=False)
-    return _noting(found, [each for each in unused if each not in flat], "not a split in use", warn=True)
+    found = noting(found, flat, "no labels", warn=False)
+    return noting(found, [each for each in unused if each not in flat], "not a split in use", warn=True)
 
 
 def _split_folders(root: Folder, inside: Sequence[Folder], known: Known) -> dict[str, Split]:
@@ -150,7 +126,7 @@ def _split_folders(root: Folder, inside: Sequence[Folder], known: Known) -> dict
     if not _are_splits(root, named, others):
         return {}
     found = _from_folders(root.path, {folder: name.split for folder, name in named.items()}, known)
-    return _noting(found, others, "not named as a split", warn=True)
+    return noting(found, others, "not named as a split", warn=True)
 
 
 def _listed(root: Folder) -> dict[str, Split]:
@@ -158,7 +134,7 @@ def _listed(root: Folder) -> dict[str, Split]:
     if len(holders) != 1 or not holders[0].branches:
         return {}
     others = [each for each in root.branches if each not in holders]
-    return _noting(
+    return noting(
         lists.listed_splits(root, classes.unwrapped(holders[0])), others, "in no split's list", warn=True
     )
 
@@ -167,7 +143,7 @@ def _splits(root: Folder, known: Known) -> dict[str, Split]:
     """The splits at or below `root`, or its data files; none if it is a single split of images."""
     found = _search(root, known)
     if found and root.has_pictures:
-        return _noting(found, [f"{few(root.pictures)} in {root}"], "in no split", warn=True)
+        return noting(found, [f"{few(root.pictures)} in {root}"], "in no split", warn=True)
     return found
 
 
@@ -197,45 +173,6 @@ def _search(root: Folder, known: Known) -> dict[str, Split]:
     return {}
 
 
-def _columnar(root: Folder, choice: Choice) -> dict[str, Split]:
-    files = columnar.files_under(root)
-    if (
-        not files or zips.inside(root.path) or (not root.holds_pictures and _holds_data(root))
-    ):  # img2dataset has one beside each shard
-        return {}
-    found = formats.with_columns(files, str(root), choice, were_listed=False)
-    pictures = [*root.pictures, *(f"{each.name}/" for each in root.branches)]
-    return _noting(found, [f"{few(pictures)} in {root}"] if pictures else [], "beside data files", warn=True)
-
-
-def _tables_in(folder: Folder, choice: Choice) -> list[Path]:
-    """Unless the user has named columns, only those named for labels or a split: others may hold guesses."""
-    paths = [folder.path / name for name in folder.other_files if suffix_of(name) in _TABLE_SUFFIXES]
-    paths = [path for path in paths if not _NOT_LABELS.search(path.stem)]
-    return [
-        path for path in paths if choice != NO_CHOICE or _LABELS.search(path.stem) or split_within(path.stem)
-    ]
-
-
-def _tabled(root: Folder, choice: Choice) -> dict[str, Split]:
-    """The splits of the tables that label the images, where there are no class folders to do that."""
-    while not _tables_in(root, choice) and len(root.branches) == 1 and root.branches[0].branches:
-        root = root.branches[0]
-    is_flat = len(root.branches) == 1 or all(
-        split_in_name(each.name) or classes.is_container(each) for each in root.branches
-    )
-    if not is_flat or any(classes.unwrapped(each).branches for each in root.branches):
-        return {}
-    tables = _tables_in(root, choice) or [path for each in root.branches for path in _tables_in(each, choice)]
-    found = formats.with_columns(tables, str(root), choice, were_listed=False)
-    return found if any(split.labelled for split in found.values()) else {}
-
-
-def with_columns(root: Folder, choice: Choice) -> dict[str, Split]:
-    """The splits of the Parquet files, Arrow files or tables that make a folder's data set, if any do."""
-    return _columnar(root, choice) or (_tabled(root, choice) if root.holds_pictures else {})
-
-
 def _zipped(root: Folder, known: Known) -> dict[str, Split]:
     """The splits of a folder that has archives and no other samples."""
     if root.holds_pictures:
@@ -245,7 +182,7 @@ def _zipped(root: Folder, known: Known) -> dict[str, Split]:
             f"{root} holds no image files; if it holds a data set in another form, unpack it first"
         )
     archives = [root.path / name for name in root.other_files if suffix_of(name) == zips.SUFFIX]
-    if not archives or _holds_data(root):
+    if not archives or formats.holds_data(root):
         return {}
     if len(archives) > 1 and not all(split_in_name(path.stem) for path in archives):
         raise ValueError(f"{root} holds several archives, so name one: {few(archives)}")
@@ -254,7 +191,7 @@ def _zipped(root: Folder, known: Known) -> dict[str, Split]:
 
 def in_folder(root: Folder, known: Known) -> dict[str, Split]:
     """The splits of the data set in a folder."""
-    if found := with_columns(root, NO_CHOICE) or _zipped(root, known) or _splits(root, known):
+    if found := tabled.splits_in(root, NO_CHOICE) or _zipped(root, known) or _splits(root, known):
         return found
     if classes.is_unlabelled(root, known):
         return {WHOLE: Split(partial(classes.open_unlabelled, root), labelled=False)}
@@ -305,6 +242,6 @@ def training_beside(path: Path, choice: Choice, *, holds_classes: bool) -> Split
                 return _named_level(folder, folder.subfolders)
             if (split := one_split(folder, lambda: None, is_split=True)).labelled:
                 return split
-            if found := with_columns(folder, choice):
+            if found := tabled.splits_in(folder, choice):
                 return found.get(TRAIN) or found.get(WHOLE)
     return None

@@ -135,8 +135,9 @@ class Columns:
                     f"the column {name} of {self.table} must say train, val or test, not "
                     f"{few(sorted(set(map(str, cells(name)))))}; to use every row, {ignoring}"
                 )
-        name = self.only("split", list(found)) if found else None
-        return name, found[name] if name else None
+        if not found:
+            return None, None
+        return (name := self.only("split", list(found))), found[name]
 
     def label(self, taken: Collection[str | None], declared: Collection[str] = ()) -> str | None:
         """The column of labels among those not `taken`, or None in a table without labels."""

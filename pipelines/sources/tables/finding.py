@@ -125,7 +125,7 @@ class Finder:
     def best(self, cells: Sequence[str], folders: Sequence[str]) -> tuple[float, list[Reading]]:
         """The largest share of these cells that names images from one folder, and the ways to it."""
         probes = [_slashed(cell) for cell in cells[:: len(cells) // _PROBES + 1] if cell]
-        scored = {}
+        scored: dict[str, tuple[Reading, tuple[str, ...]]] = {}
         for folder in dict.fromkeys(folders):
             for reading in self._readings(folder, probes):
                 paths = tuple(path for cell in probes if (path := self.find(reading, cell)))

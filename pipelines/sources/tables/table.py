@@ -78,7 +78,8 @@ class Table:
         return {
             name: Split(
                 partial(self._open, name, some.tolist(), image, label, notes, stands_for_folder),
-                labelled=label is not None and any(self.cells[label][row] is not None for row in some),
+                labelled=label is not None
+                and any(self.cells[label][row] is not None for row in some.tolist()),
             )
             for name, some in rows.items()
         }
