@@ -60,6 +60,7 @@ _SIZES: dict[str, dict[str, Any]] = {
         "_CACHES": ["TRITON_CACHE_DIR"],  # Numba would compile for a minute
         "_OPTIONS": ["--version"],
     },
+    "wide.formats": {"_PHOTOS": _PHOTOS, "_BATCH": _BATCH, "_GROWN": ()},
     "wide.memory": {"_PHOTOS": _PHOTOS},
     "wide.methods": {"_USUAL": _anywhere((_MODEL, 8)), "_OTHERS": _anywhere([]), "METHODS": ["trades"]},
     "wide.attacks": {

@@ -17,6 +17,7 @@ from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.downloads import DOWNLOADS
 from fastaug.pipelines.sources.folders import FileSource, images_under
 from fastaug.pipelines.sources.remote.urls import is_url, without_secrets
+from fastaug.pipelines.sources.tables.columns import chosen_in
 
 _LARGEST_PADDED_SIDE = 64  # CIFAR's recipe up to here, and ImageNet's above
 _EVALUATION_ZOOM = 256 / 224
@@ -26,8 +27,9 @@ def stored_name(data: str) -> str:
     """What finds the same data from any working directory."""
     if not data or is_url(data) or (data in DOWNLOADS and not os.path.exists(data)):
         return data
-    parts = [data] if os.path.exists(data) else data.split("::")  # WebDataset's way to list shards
-    return "::".join(os.path.abspath(os.path.expanduser(part)) for part in parts)
+    path = chosen_in(data)[0]  # a table's choices of columns may follow it
+    parts = [path] if os.path.exists(path) else path.split("::")  # WebDataset's way to list shards
+    return "::".join(os.path.abspath(os.path.expanduser(part)) for part in parts) + data[len(path) :]
 
 
 def public_name(data: Any) -> Any:
@@ -42,13 +44,14 @@ def has_held_out_split(data: str | None) -> bool:
 def open_data(data: str | None, split: str | None = "train", classes: Sequence[str] | None = None) -> Source:
     """One split of a path or a named data set, or of the synthetic one for None."""
     if data is not None:
-        return open_source(data, split, classes)
+        (source := open_source(data, split, classes)).require_classes("training or evaluation")
+        return source
     source = ArraySource(*synthetic.synthetic(split or "train"))
     source.name, source.names = "synthetic data", list(synthetic.CLASSES)
     return source
 
 
-def open_unlabelled(path: str) -> Source:
+def every_image_of(path: str) -> Source:
     """An image, a folder of images at any depth, or any other source. Its labels mean nothing."""
     is_image = os.path.isfile(path) and Path(path).suffix.lower() in SUFFIXES
     if files := [path] if is_image else images_under(path) if os.path.isdir(path) else []:

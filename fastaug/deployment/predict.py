@@ -15,7 +15,7 @@ from fastaug.common.progress import tracked
 from fastaug.models.outputs import logits_of
 from fastaug.pipelines import Loader
 from fastaug.pipelines.order import index_of
-from fastaug.pipelines.presets import evaluation_loader, open_unlabelled
+from fastaug.pipelines.presets import evaluation_loader, every_image_of
 from fastaug.reports.formats.csv import inert
 
 Guess = tuple[str, str, float | None]  # a file, its class and that one's probability
@@ -29,7 +29,7 @@ def _name(loader: Loader, index: int, root: Path) -> str:
 def guesses(model: Any, images: str, *, channels: int, **options: Any) -> Iterator[Guess]:
     """For a model from `load_model`. A damaged file that is skipped comes last, with no class."""
     path = Path(os.path.abspath(os.path.expanduser(images)))
-    source, root = open_unlabelled(str(path)), path if path.is_dir() else path.parent
+    source, root = every_image_of(str(path)), path if path.is_dir() else path.parent
     loader = evaluation_loader(source, size=model.preprocessing, rank=0, world_size=1, **options)
     model.to(loader.device)
     for batch, _, draws in tracked(loader.with_draws(), "Predicting", len(loader)):

@@ -18,7 +18,7 @@ from fastaug.pipelines import Loader
 from fastaug.pipelines.holding_out import Pool
 from fastaug.pipelines.job import BatchTransform
 from fastaug.pipelines.order import index_of
-from fastaug.pipelines.presets import open_unlabelled
+from fastaug.pipelines.presets import every_image_of
 from fastaug.training.options import RunSpec
 
 _PADDING = 4
@@ -144,7 +144,7 @@ def two_crops(spec: RunSpec, pool: Pool) -> Feed:
 def semi_supervised(spec: RunSpec, pool: Pool) -> Feed:
     labelled, others = cropped(spec, pool).loader, pool
     if spec.data.unlabelled is not None:
-        others = Pool(open_unlabelled(spec.data.unlabelled))
+        others = Pool(every_image_of(spec.data.unlabelled))
         others.source.set_pixel_range(spec.data.pixel_range)
     batch_size = _UNLABELLED_PER_LABELLED * spec.optimizer.batch_size
     weak, strong = (

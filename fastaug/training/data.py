@@ -32,7 +32,6 @@ class RunData:
     def __init__(self, spec: RunSpec, own: OwnData, classes: Sequence[str] | None = None) -> None:
         data = spec.data.data if own.data is None else own.data
         self._own, train = own, open_data(data, "train", classes)
-        train.require_classes("training")
         train.set_pixel_range(spec.data.pixel_range)
         self.sources, self.classes = {"train": train}, train.classes
         if len(self.classes) < 2:

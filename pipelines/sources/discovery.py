@@ -24,7 +24,7 @@ from fastaug.pipelines.sources.layout.classes import Known, open_unlabelled
 from fastaug.pipelines.sources.layout.names import is_clutter, is_picture, suffix_of
 from fastaug.pipelines.sources.layout.tree import Folder
 from fastaug.pipelines.sources.overview import noting
-from fastaug.pipelines.sources.remote.urls import is_url
+from fastaug.pipelines.sources.remote.urls import is_url, without_secrets
 from fastaug.pipelines.sources.splits import (
     HELD_OUT,
     OTHER,
@@ -241,6 +241,8 @@ def _usable(found: dict[str, Split]) -> list[str]:
 
 def _is_held_out(source: Any) -> bool:
     """Whether it is a path such as val/ or imagenet-val.beton."""
+    if is_url(source):
+        return split_within(Path(without_secrets(source)).stem) in HELD_OUT
     if not _is_path(source):
         return False
     path = Path(source).expanduser()
@@ -266,7 +268,9 @@ def open_source(source: Any, split: str | None = None, classes: Sequence[str] | 
         split = None  # the path has already chosen it
     usable = _usable(found)
     present = usable if set(HELD_OUT).intersection(usable) else found  # opening one says what it lacks
-    chosen = choose(split, present, str(source) if _is_path(source) else f"the {type(source).__name__}")
+    chosen = choose(
+        split, present, without_secrets(str(source)) if _is_path(source) else f"the {type(source).__name__}"
+    )
     opened = found[chosen].open()
     if not len(opened):
         raise ValueError(f"there are no images in {opened.name}")

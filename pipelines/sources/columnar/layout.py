@@ -54,7 +54,7 @@ def _placed(relative: PurePosixPath) -> tuple[str, str, str]:
     return "/".join(folders), named.split if named else WHOLE, own
 
 
-def _grouped(parts: Sequence[Part], origin: str, were_listed: bool) -> dict[str, list[Part]]:
+def by_split(parts: Sequence[Part], origin: str, were_listed: bool) -> dict[str, list[Part]]:
     paths = [PurePosixPath(part.name.partition("?")[0]) for part in parts]
     top = os.path.commonpath([path.parent for path in paths])
     placed = [_placed(path.relative_to(top)) for path in paths]
@@ -106,7 +106,7 @@ def splits_among(
     """The splits that the files' names or a split column tell. `origin` is what the user gave."""
     if choice.folder is not None:
         raise ValueError(f"#folder= is for a table of files, but {origin} holds the images itself")
-    groups = _grouped(parts, origin, were_listed)
+    groups = by_split(parts, origin, were_listed)
     used = {part.name for group in groups.values() for part in group}
     left = [part.name for part in parts if part.name not in used]
 

@@ -111,7 +111,7 @@ def _among_shards(listing: Listing, origin: str) -> dict[str, Split]:
 def _among_columns(listing: Listing, origin: str, choice: Choice) -> dict[str, Split]:
     """Telling these splits takes the first file of each, and all files if a column may name them."""
     files: dict[Part, RemoteFile] = {_FetchedPart(file): file for file in listing.files}
-    grouped = layout._grouped(list(files), origin, not listing.folder)
+    grouped = layout.by_split(list(files), origin, not listing.folder)
     groups = {split: [files[part] for part in parts] for split, parts in grouped.items()}
     lease = fetched(groups.get(WHOLE) or [each[0] for each in groups.values()], _for_training(groups), origin)
     found = layout.splits_among(list(files), origin, choice, were_listed=not listing.folder)
