@@ -1,7 +1,8 @@
-"""Faster residual blocks for an attack, during which the weights are constant and BN is an affine map."""
+"""A faster model for an attack, during which the weights are constant and BN is an affine map."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,10 +13,11 @@ from fastaug.common.precision import widened
 from fastaug.models import onednn
 from fastaug.models.builtin import PreActBlock
 from fastaug.models.eval_mode import frozen, is_compiled
+from fastaug.models.layout import in_channels_last
 
 Layer = Callable[[Tensor], Tensor]
-# By name, because importing torchvision takes a second.
-_TORCHVISION_DEPTHS = {"torchvision.models.resnet.BasicBlock": 2, "torchvision.models.resnet.Bottleneck": 3}
+# The layers of these packages take any layout. A user's own may call .view.
+_LAYOUT_FREE = ("torch.nn.modules.", "torchvision.models.", "torchvision.ops.", "timm.", "fastaug.models.")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
@@ -23,14 +25,18 @@ class _Unusual(Exception):
     """A block is not as its class makes it, so it must run as it is."""
 
 
+def _is_altered(layer: nn.Module) -> bool:
+    return "forward" in vars(layer) or any(getattr(layer, name) for name in _HOOKS)
+
+
 def _plain(layer: Any, kind: type) -> Any:
     """`layer`, if it does just what its weights and `kind` usually say."""
-    plain = type(layer) is kind and "forward" not in vars(layer)
+    plain = type(layer) is kind and not _is_altered(layer)
     if plain and kind is nn.Conv2d:
-        plain = layer.bias is None and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+        plain = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
     if plain and kind is nn.BatchNorm2d:
         plain = all(part is not None for part in (layer.weight, layer.bias, layer.running_var))
-    if not plain or any(getattr(layer, name) for name in _HOOKS):
+    if not plain:
         raise _Unusual
     return layer
 
@@ -62,11 +68,15 @@ class _Convolution:
         return self._ready[key](x)
 
     def _fold(self, dtype: torch.dtype, packed: bool) -> Layer:
-        layer, relu, weight, bias = self._layer, self._relu, self._layer.weight.detach(), None
+        layer, relu, weight = self._layer, self._relu, self._layer.weight.detach()
+        bias = None if layer.bias is None else layer.bias.detach()
         if self._norm is not None:
             scale, shift = _scale_and_shift(self._norm)
-            weight, bias = weight * scale[:, None, None, None], shift.to(dtype)
-        weight = weight.to(dtype)
+            weight, bias = (
+                weight * scale[:, None, None, None],
+                shift if bias is None else shift + bias * scale,
+            )
+        weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
         if packed:
             return onednn.PackedConvolution(layer, weight, bias, relu)
 
@@ -117,35 +127,110 @@ def _preact_block(block: Any) -> Layer:
     return forward
 
 
-def _torchvision_block(block: Any, depth: int) -> Layer:
-    _plain(block.relu, nn.ReLU)
-    layers = [
-        _Convolution(getattr(block, f"conv{i}"), getattr(block, f"bn{i}"), relu=i < depth)
-        for i in range(1, depth + 1)
-    ]
-    if block.downsample is not None and len(_plain(block.downsample, nn.Sequential)) != 2:
+def _chain(modules: Iterable[Any]) -> Layer:
+    """The modules in turn, with each BN that follows a convolution folded into it. There must be one."""
+    waiting = [module for module in modules if type(module) is not nn.Identity or _is_altered(module)]
+    layers: list[Layer] = []
+    while waiting:
+        layer, taken = waiting[0], 1
+        if type(layer) is nn.Conv2d and len(waiting) > 1:
+            relu = len(waiting) > 2 and type(waiting[2]) is nn.ReLU and not _is_altered(waiting[2])
+            with suppress(_Unusual):
+                layer, taken = _Convolution(layer, waiting[1], relu=relu), 2 + relu
+        layers.append(layer)
+        del waiting[:taken]
+    if not any(isinstance(layer, _Convolution) for layer in layers):
         raise _Unusual
-    shortcut = None if block.downsample is None else _Convolution(*block.downsample)
 
     def forward(x: Tensor) -> Tensor:
-        residual = x
         for layer in layers:
-            residual = layer(residual)
-        return residual.add_(x if shortcut is None else shortcut(x)).relu_()
+            x = layer(x)
+        return x
 
     return forward
 
 
-def _faster(block: nn.Module) -> Layer | None:
+def _parts(module: nn.Module, names: str) -> list[Any]:
+    """Another release of its library may have other parts, and so another order."""
+    if not module._modules.keys() <= set(names.split()) or not all(hasattr(module, n) for n in names.split()):
+        raise _Unusual
+    return [getattr(module, name) for name in names.split()]
+
+
+def _residual_block(names: str, block: nn.Module) -> Layer:
+    """`names` are the parts of its branch, then its shortcut, and last its activation."""
+    *parts, shortcut, activation = _parts(block, names)
+    branch = _chain(part for part in parts if part is not None)
+    return lambda x: activation(branch(x).add_(x if shortcut is None else shortcut(x)))
+
+
+def _torchvision_resnet(model: nn.Module) -> Layer:
+    *parts, head = _parts(model, "conv1 bn1 relu maxpool layer1 layer2 layer3 layer4 avgpool fc")
+    if "_forward_impl" in vars(model):
+        raise _Unusual
+    features = _chain(parts)
+    return lambda x: head(features(x).flatten(1))
+
+
+def _timm_resnet(model: Any) -> Layer:
+    *parts, _, _ = _parts(model, "conv1 bn1 act1 maxpool layer1 layer2 layer3 layer4 global_pool fc")
+    if model.grad_checkpointing or "forward_features" in vars(model):
+        raise _Unusual
+    features = _chain(parts)
+    return lambda x: model.forward_head(features(x))
+
+
+# By name, because importing these libraries takes seconds.
+_KNOWN: dict[str, Callable[[Any], Layer]] = {
+    "torchvision.models.resnet.BasicBlock": partial(
+        _residual_block, "conv1 bn1 relu conv2 bn2 downsample relu"
+    ),
+    "torchvision.models.resnet.Bottleneck": partial(
+        _residual_block, "conv1 bn1 relu conv2 bn2 relu conv3 bn3 downsample relu"
+    ),
+    "torchvision.models.resnet.ResNet": _torchvision_resnet,
+    "timm.models.resnet.BasicBlock": partial(
+        _residual_block, "conv1 bn1 drop_block act1 aa conv2 bn2 se drop_path downsample act2"
+    ),
+    "timm.models.resnet.Bottleneck": partial(
+        _residual_block, "conv1 bn1 act1 conv2 bn2 drop_block act2 aa conv3 bn3 se drop_path downsample act3"
+    ),
+    "timm.models.resnet.ResNet": _timm_resnet,
+}
+
+
+def _is_sequence(module: nn.Module) -> bool:
+    return isinstance(module, nn.Sequential) and type(module).forward is nn.Sequential.forward
+
+
+def _faster(block: Any) -> Layer | None:
     kind = type(block)
+    make = _preact_block if kind is PreActBlock else _KNOWN.get(f"{kind.__module__}.{kind.__name__}")
     try:
-        if kind is PreActBlock:
-            return _preact_block(block)
-        if depth := _TORCHVISION_DEPTHS.get(f"{kind.__module__}.{kind.__name__}"):
-            return _torchvision_block(block, depth)
+        return _chain(block) if _is_sequence(block) else make(block) if make else None
     except _Unusual:
-        pass
-    return None
+        return None
+
+
+def _takes_any_layout(module: nn.Module) -> bool:
+    """A hook on the module itself runs outside its forward, and so sees the caller's layout."""
+    inner = list(module.modules())[1:]
+    return any(type(each) is nn.Conv2d for each in inner) and all(
+        type(each).__module__.startswith(_LAYOUT_FREE) and not _is_altered(each) for each in inner
+    )
+
+
+def _relay(module: nn.Module, faster: dict[nn.Module, Layer]) -> None:
+    """Have the largest parts that allow it run channels-last."""
+    if (
+        (module in faster or _is_sequence(module))
+        and "forward" not in vars(module)
+        and _takes_any_layout(module)
+    ):
+        faster[module] = in_channels_last(faster.get(module, module.forward))
+    else:
+        for child in module.children():
+            _relay(child, faster)
 
 
 def _all_modules_are_watched() -> bool:
@@ -155,7 +240,7 @@ def _all_modules_are_watched() -> bool:
 
 @contextmanager
 def folded(model: nn.Module) -> Iterator[nn.Module]:
-    """The frozen model, for gradients of its input alone. The blocks that are known here run faster.
+    """The frozen model, for gradients of its input alone. The parts that are known here run faster.
 
     A compiled model is left to its compiler, and DataParallel would send our weights to no other GPU.
     A hook on all modules must see every layer.
@@ -169,6 +254,8 @@ def folded(model: nn.Module) -> Iterator[nn.Module]:
         )
         blocks = [] if apart else [module for module in modules if "forward" not in vars(module)]
         faster = {block: forward for block in blocks if (forward := _faster(block))}
+        if not apart:
+            _relay(model, faster)
         try:
             for block, forward in faster.items():
                 vars(block)["forward"] = forward

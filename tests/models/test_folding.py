@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 from torch import nn
-from torchvision.models.resnet import BasicBlock, Bottleneck
+from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 import fastaug as fa
 from fastaug.evaluation.network import borrowed
@@ -26,6 +26,12 @@ BLOCKS = {
     "basic, strided": lambda: BasicBlock(16, 24, 2, projection(16, 24, 2)),
     "bottleneck, dilated": lambda: Bottleneck(16, 4, dilation=2),
     "bottleneck, grouped": lambda: Bottleneck(16, 8, 2, projection(16, 32, 2), groups=2),
+    "sequence with a bias": lambda: nn.Sequential(
+        nn.Conv2d(16, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 8, 1), nn.SiLU()
+    ),
+    "depthwise sequence": lambda: nn.Sequential(
+        nn.Conv2d(16, 16, 3, 2, 1, groups=16), nn.BatchNorm2d(16), nn.ReLU6(inplace=True)
+    ),
 }
 
 
@@ -101,7 +107,6 @@ CHANGES = {
     "a hook": lambda block: block.norm2.register_forward_hook(lambda module, inputs, y: 2 * y),
     "another norm": lambda block: setattr(block, "norm2", nn.GroupNorm(2, 16)),
     "no statistics": lambda block: setattr(block, "norm2", nn.BatchNorm2d(16, track_running_stats=False)),
-    "a bias": lambda block: setattr(block, "conv1", nn.Conv2d(16, 16, 3, padding=1)),
     "reflection": lambda block: setattr(block.conv2, "padding_mode", "reflect"),
     "a parametrisation": lambda block: nn.utils.parametrizations.weight_norm(block.conv1),
     "a subclass": lambda block: setattr(block, "__class__", Doubled),
@@ -148,7 +153,8 @@ def test_packed_weights_serve_this_cpu():
 
 @pytest.mark.parametrize("name", ["wrn-10-1", "resnet18-cifar"])
 def test_swapping_every_relu_leaves_none_folded_or_not(name):
-    model, (images, _) = trained(seeded(fa.create_model, name)), batch(2)
+    model, (images, _) = trained(seeded(fa.create_model, name)).double(), batch(2)
+    images = images.double()
     for parent in list(model.modules()):
         for key, child in parent.named_children():
             if isinstance(child, nn.ReLU):
@@ -201,3 +207,43 @@ def test_without_onednns_operators_it_warns_once_and_is_right(name, missing, mon
         with folded(model):
             torch.testing.assert_close(output_and_gradient(model, images), expected, rtol=1e-4, atol=1e-5)
     assert caplog.text.count("oneDNN") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "unfolded"),
+    [
+        ({}, 0),
+        ({"block": "Bottleneck", "avg_down": True, "block_args": {"attn_layer": "se"}}, 0),
+        ({"stem_type": "deep", "act_layer": nn.SiLU}, 1),
+    ],
+)
+def test_timms_resnets_are_folded_and_equal_themselves(options, unfolded, extra):
+    resnet = extra("timm").models.resnet
+    options = options | {"block": getattr(resnet, options.get("block", "BasicBlock"))}
+    model = trained(
+        seeded(lambda: resnet.ResNet(layers=[1] * 4, channels=[16] * 4, base_width=16 * 4, **options))
+    )
+    x = torch.rand(2, 3, 32, 32)
+    expected = output_and_gradient(model, x)
+    with folded(model):
+        torch.testing.assert_close(output_and_gradient(model, x), expected, rtol=1e-4, atol=1e-4)
+        assert bn_calls(model, x) == unfolded
+
+
+class Flattening(nn.Module):
+    def forward(self, x):
+        return x.view(len(x), -1)
+
+
+@pytest.mark.parametrize("own_pool", [False, True])
+def test_a_model_in_the_default_layout_runs_channels_last_and_shows_nothing_of_it(own_pool):
+    model, x = trained(seeded(ResNet, BasicBlock, [1] * 4)), torch.rand(2, 3, 64, 64)
+    if own_pool:
+        model.avgpool, model.fc = Flattening(), nn.Linear(2048, 10)
+    expected = output_and_gradient(model, x)
+    with folded(model), torch.profiler.profile() as profile:
+        found = output_and_gradient(model, x)
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3)
+    assert found[1].is_contiguous() and all(weight.is_contiguous() for weight in model.parameters())
+    names = [event.name for event in profile.events()]
+    assert "aten::batch_norm" not in names and names.count("_Relaid") == (8 if own_pool else 1)
