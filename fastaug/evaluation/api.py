@@ -9,6 +9,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader
 
+from fastaug.attacks.base import Attack
 from fastaug.common.ranks import own_share
 from fastaug.evaluation.network import borrowed, device_of, true_fp32, weights_digest
 from fastaug.evaluation.results import Evaluation, Setting
@@ -20,6 +21,7 @@ from fastaug.pipelines import Loader
 from fastaug.pipelines.presets import evaluation_loader
 
 BATCH_SIZE = 128
+_EPS = 0.031
 
 
 def _loader(data: Any, classes: Sequence[str] | None, **options: Any) -> tuple[Loader, str]:
@@ -43,12 +45,24 @@ def _own_preprocessing(model: nn.Module) -> Any:
     return found if isinstance(getattr(found, "size", None), int) and not callable(found) else None
 
 
+def _ball(eps: float | None, norm: str | None, attacks: Any) -> tuple[float, str]:
+    """What was not given follows the user's own attacks, if there are any."""
+    own = next(iter(attacks.values()), None) if isinstance(attacks, Mapping) else None
+    if isinstance(own, Attack):
+        return own.eps if eps is None else eps, own.norm if norm is None else norm
+    if eps is None and norm == "l2":
+        raise ValueError("the L2 norm has no default radius; give eps, such as 0.5 for CIFAR-10")
+    return _EPS if eps is None else eps, "linf" if norm is None else norm
+
+
 def evaluate(
     model: nn.Module,
     data: Any,
     *,
     measures: Collection[str] = DEFAULT_MEASURES,
-    eps: float = 0.031,
+    eps: float | None = None,
+    norm: str | None = None,
+    attacks: Mapping[str, Attack] | None = None,
     limit: int | None = None,
     corruptions: str | os.PathLike[str] | None = None,
     corruption_limit: int | None = None,
@@ -61,13 +75,18 @@ def evaluate(
     batch_size: int | None = None,
     device: torch.device | str | None = None,
 ) -> Evaluation:
-    """Measure a model that maps pixels in [0, 1] to logits. It runs in fp32, and is left as it was.
+    """Measure a model that maps pixels in [0, 1] to logits. It is judged in fp32, and is left as it was.
 
-    `data` is a `Loader` or any source of one; its held-out split is used, if it has one. `corruptions` is the
-    folder of a published set, or "generated". `classes` names the class of each logit, in order. In a process
-    group every rank must make the same call.
+    `data` is a `Loader` or any source of one; its held-out split is used, if it has one. Attacks stay within
+    `eps` in `norm`, "linf" or "l2": by default 0.031 in "linf". `attacks` adds your own by name, and then
+    their radius and norm are the defaults. `corruptions` is the folder of a published set, or "generated".
+    `classes` names the class of each logit, in order. Without `size`, a model that fastaug trained gets its
+    own preprocessing. In a process group every rank must make the same call.
     """
-    request = Request(measures, eps, seed, corruptions, corruption_limit)
+    eps, norm = _ball(eps, norm, attacks)
+    request = Request(
+        measures, eps, seed, corruptions, corruption_limit, norm, {} if attacks is None else attacks
+    )
     home = device_of(model)
     if not isinstance(transfer_from, Mapping | None):
         raise TypeError(f"transfer_from must map names to models, not be a {type(transfer_from).__name__}")
@@ -97,7 +116,7 @@ def evaluate(
             if repeats := digests[1:-1].count(weights):  # attackers may differ in their code alone
                 weights += f"-{repeats}"
             setting = Setting(
-                weights, samples.digest, len(samples), float(eps), seed, loader.source.name, split
+                weights, samples.digest, len(samples), float(eps), seed, loader.source.name, split, norm
             )
             return Subject(name, network, Findings(setting))
 

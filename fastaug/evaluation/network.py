@@ -74,18 +74,22 @@ class Network(nn.Module):
         return 1 if self.judging_seed is None else RANDOM_PASSES
 
     def passes(self, images: Tensor, batch: Chunk, top: int = 1) -> Tensor:
-        """Whether it is right on these forms of the batch's images.
+        """Whether it is right on these forms of the batch's images."""
+        return within_top(self.judged_logits(images, batch), batch.labels, top)
+
+    def judged_logits(self, images: Tensor, batch: Chunk) -> Tensor:
+        """The logits that count for these forms of the batch's images.
 
         A randomised model judges all forms of an image by one draw, which no attack sees. With a new draw
         for each, chance alone would break every image in the end.
         """
         if self.judging_seed is None:
-            return within_top(self(images), batch.labels, top)
+            return self(images)
         rows = []
         for image, index in zip(images, batch.ids.tolist(), strict=True):
             with seeded_generators(derive_seed(self.judging_seed, "judge", index), images.device):
                 rows.append(self(image[None]))
-        return within_top(torch.cat(rows), batch.labels, top)
+        return torch.cat(rows)
 
 
 def within_top(logits: Tensor, labels: Tensor, top: int = 1) -> Tensor:

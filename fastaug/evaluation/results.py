@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastaug.attacks.ball import NORMS, checked_radius
 from fastaug.common import checks
 
 FORMAT_VERSION = 1
@@ -37,6 +38,8 @@ CORRUPTION_GROUPS = {
 }
 CORRUPTIONS = tuple(name for group in CORRUPTION_GROUPS.values() for name in group)
 SEVERITIES = range(1, 6)
+STRONG, PILOT = "strong", "pilot"
+OLD_STRONG = "old_strong"  # a weaker attack, which files stored as STRONG before that had a pilot
 _Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 
@@ -79,6 +82,7 @@ class Setting:
     seed: int
     data: str | None = field(compare=False)  # None is the synthetic set
     split: str = field(compare=False)  # "test", "train" if nothing is held out, or "all" of other data
+    norm: str = "linf"
 
 
 @dataclass(frozen=True)
@@ -115,7 +119,7 @@ class Evaluation:
     """One model's figures under one setting. What was not measured is absent."""
 
     setting: Setting
-    scores: dict[str, Score]  # under the keys of TITLES
+    scores: dict[str, Score]  # under the keys of TITLES, and the names of the user's own attacks
     corruptions: list[Corruptions] = field(default_factory=list)  # the latest first
     transfer: list[Transfer] = field(default_factory=list)
     worst_case_of: list[str] = field(default_factory=list)  # the attacks behind "worst_case"
@@ -140,6 +144,9 @@ class Evaluation:
         return {
             **self.figures,
             **asdict(self),
+            "setting": {
+                key: value for key, value in asdict(self.setting).items() if (key, value) != ("norm", "linf")
+            },
             "corruptions": [
                 asdict(each) | {"generated": each.generated, "mean": asdict(each.mean)}
                 for each in self.corruptions
@@ -153,8 +160,10 @@ class Evaluation:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Evaluation":
         setting = Setting(**stored["setting"])
-        checks.number("eps", setting.eps, 0, 1)
+        checked_radius("eps", checks.number("eps", setting.eps), checks.choice("norm", setting.norm, NORMS))
         samples = checks.integer("samples", setting.samples)
+        tests = stored["outcomes"]
+        renamed = {STRONG: OLD_STRONG} if STRONG in tests and PILOT not in tests else {}
         return cls(
             setting,
             _scores(stored["scores"]),
@@ -163,9 +172,9 @@ class Evaluation:
                 Transfer(each["source"], each["weights"], Score(**each["score"]))
                 for each in stored["transfer"]
             ],
-            list(stored["worst_case_of"]),
+            [renamed.get(name, name) for name in stored["worst_case_of"]],
             dict(stored["masking"]),
-            {name: _bits(text, samples) for name, text in stored["outcomes"].items()},
+            {renamed.get(name, name): _bits(text, samples) for name, text in tests.items()},
             list(stored.get("skipped", ())),
             bool(stored.get("randomised")),
             {name: _scores(scores) for name, scores in stored.get("by_class", {}).items()},

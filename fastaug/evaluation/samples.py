@@ -49,12 +49,12 @@ def batches(loader: Loader) -> Iterator[Chunk]:
         yield Chunk(unit_floats(images).float(), image_checks.class_ids(labels, len(images)), draws.ids)
 
 
-def _refilled(parts: Iterable[Chunk], size: int) -> Iterator[Chunk]:
+def refilled(parts: Iterable[Chunk], size: int) -> Iterator[Chunk]:
     """The same rows in full batches."""
     waiting = None
     for part in parts:
         waiting = part if waiting is None else Chunk(*map(torch.cat, zip(waiting, part, strict=True)))
-        if len(waiting.ids) >= size:
+        while len(waiting.ids) >= size:
             yield waiting.rows(slice(size))
             waiting = waiting.rows(slice(size, None))
     if waiting is not None and len(waiting.ids):
@@ -129,7 +129,7 @@ class Samples:
             return batches(self.loader)
         ids = torch.from_numpy(self.ids[among]).to(self.loader.device)
         chosen = (batch.rows(torch.isin(batch.ids, ids)) for batch in batches(self.loader))
-        return _refilled(chosen, self.loader.batch_size)
+        return refilled(chosen, self.loader.batch_size)
 
     def collect(
         self, title: str, test: Callable[[Chunk], Tensor], among: np.ndarray | None = None

@@ -2,13 +2,15 @@
 
 import logging
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
+from fastaug.attacks.ball import NORMS, checked_radius
+from fastaug.attacks.base import Attack
 from fastaug.common import checks
 from fastaug.common.progress import counting
 from fastaug.common.ranks import rank
@@ -16,10 +18,11 @@ from fastaug.evaluation.acquaintance import acquaint
 from fastaug.evaluation.measures import adversarial, occlusion
 from fastaug.evaluation.measures.corruptions_generated import GeneratedSet
 from fastaug.evaluation.measures.corruptions_published import PublishedSet
+from fastaug.evaluation.measures.strong import StrongAttack
 from fastaug.evaluation.network import Network, pass_table
-from fastaug.evaluation.results import TITLES, Corruptions, Score
+from fastaug.evaluation.results import PILOT, STRONG, TITLES, Corruptions, Score
 from fastaug.evaluation.samples import Chunk, Samples
-from fastaug.evaluation.worst_case import OCCLUSIONS, STRONG, UNBOUNDED, Findings, same_set, transfer_test
+from fastaug.evaluation.worst_case import OCCLUSIONS, OWN, UNBOUNDED, Findings, same_set, transfer_test
 from fastaug.kernels.draws import derive_seed
 from fastaug.models.randomness import seeded_generators
 
@@ -40,18 +43,38 @@ class Request:
     seed: int
     corruptions: str | os.PathLike[str] | None
     corruption_limit: int | None
+    norm: str = "linf"
+    attacks: Mapping[str, Attack] = field(default_factory=dict)  # the user's own, by name
 
     def __post_init__(self) -> None:
         if isinstance(self.measures, str):
             raise TypeError(f"measures must be a list of names, such as [{self.measures!r}]")
         for name in self.measures:
             checks.choice("measure", name, MEASURES)
-        checks.pixel_distance("eps", self.eps)
+        checked_radius("eps", self.eps, checks.choice("norm", self.norm, NORMS))
+        self._check_attacks()
         checks.integer("seed", self.seed, low=-(2**63))
         if self.corruption_limit is not None:
             checks.integer("corruption_limit", self.corruption_limit)
             if self.corruptions is None:
                 raise ValueError(f'corruption_limit needs corruptions: a folder or "{GENERATED}"')
+
+    def _check_attacks(self) -> None:
+        """They join the worst case, so they must search the same ball."""
+        if not isinstance(self.attacks, Mapping):
+            raise TypeError(f"attacks must map names to attacks, not be a {type(self.attacks).__name__}")
+        for name, attack in self.attacks.items():
+            if not isinstance(name, str) or name in (*TITLES, *MEASURES, STRONG, "mce"):
+                raise ValueError(
+                    f"an attack's name must be text, and not that of a built-in figure: {name!r}"
+                )
+            if not isinstance(attack, Attack):
+                raise TypeError(f"the attack {name!r} must be a fastaug.Attack, not {type(attack).__name__}")
+            if (attack.eps, attack.norm) != (self.eps, self.norm):
+                raise ValueError(
+                    f"{name!r} has eps={attack.eps:g} and norm={attack.norm!r}, but the evaluation "
+                    f"has eps={self.eps:g} and norm={self.norm!r}; give both the same"
+                )
 
     def corruption_set(
         self, samples: Samples, size: int | None, limit: int | None
@@ -107,7 +130,7 @@ class Examination:
                 self._samples,
                 self._request.seed,
                 classes_given=self._classes_given,
-                attacked=is_source or not _WHITE_BOX.isdisjoint(wanted),
+                attacked=is_source or bool(self._request.attacks) or not _WHITE_BOX.isdisjoint(wanted),
                 pressed=any(each.lacks(test) for name, test in _PRESSING.items() if name in wanted),
             )
             each.findings.randomised |= each.network.judging_seed is not None
@@ -120,13 +143,15 @@ class Examination:
             for name in adversarial.PAPER_ATTACKS:
                 if name in wanted:
                     self._attack(name, subject, [(subject, name)])
+            for name, attack in self._request.attacks.items():
+                self._own_attack(name, attack, subject)
         if "occlusion" in wanted:
             self._occlude()
         if corruptions is not None:
             self._corrupt(corruptions)
         for subject in subjects:
             if "worst_case" in wanted:
-                self._press_on(subject, classes[id(subject)])
+                self._press_on(subject)
             if "autoattack" in wanted:
                 self._autoattack(subject, classes[id(subject)])
 
@@ -142,8 +167,23 @@ class Examination:
 
     def _attack(self, name: str, attacker: Subject, tests: Sequence[tuple[Subject, str]]) -> None:
         request = self._request
-        view = partial(adversarial.paper_examples, name, attacker.network, eps=request.eps, seed=request.seed)
+        view = partial(
+            adversarial.paper_examples,
+            name,
+            attacker.network,
+            eps=request.eps,
+            norm=request.norm,
+            seed=request.seed,
+        )
         self._test(f"{TITLES[name]} on {attacker.name}", tests, view)
+
+    def _own_attack(self, name: str, attack: Attack, subject: Subject) -> None:
+        def view(batch: Chunk) -> Tensor:
+            draws = batch.draws(self._request.seed, name)
+            return attack(subject.network, batch.images, batch.labels, draws=draws)
+
+        subject.findings.outcomes.pop(OWN + name, None)  # its code may have changed since
+        self._test(f"{name} on {subject.name}", [(subject, OWN + name)], view)
 
     def _transfer(self, attacker: Subject) -> None:
         """The same examples give the attacker's own white-box figure."""
@@ -193,20 +233,13 @@ class Examination:
             passed[standing] = self._samples.collect(title, test, standing)
         return passed
 
-    def _press_on(self, subject: Subject, classes: int) -> None:
+    def _press_on(self, subject: Subject) -> None:
         request, findings = self._request, subject.findings
         if subject.lacks(STRONG):
-            standing, restarts = findings.standing(), adversarial.restarts(classes)
-            for restart in restarts:
-                test = partial(
-                    adversarial.survives_restart,
-                    subject.network,
-                    eps=request.eps,
-                    seed=request.seed,
-                    restart=restart,
-                )
-                title = f"Strong attack {restart + 1} of {len(restarts)} on {subject.name}"
-                standing = self._narrowed(title, standing, test)
+            attack = StrongAttack(
+                subject.name, subject.network, self._samples, request.eps, request.norm, request.seed
+            )
+            standing, findings.outcomes[PILOT] = attack.run(findings.standing())
             subject.record(STRONG, standing)
         if subject.lacks(UNBOUNDED):
             test = partial(adversarial.survives_unbounded, subject.network)
@@ -220,6 +253,6 @@ class Examination:
             right, request = subject.findings.outcomes["clean"], self._request
             passed, title = right.copy(), f"AutoAttack on {subject.name}"
             passed[right] = adversarial.survives_autoattack(
-                title, subject.network, self._samples, right, classes, request.eps, request.seed
+                title, subject.network, self._samples, right, classes, request.eps, request.norm, request.seed
             )
             subject.record("autoattack", passed)

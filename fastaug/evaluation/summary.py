@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from fastaug.evaluation.results import CONFIDENCE, TITLES, Evaluation, Score
+from fastaug.evaluation.results import CONFIDENCE, OLD_STRONG, TITLES, Evaluation, Score
 
 _SPLITS = {"test": "held-out images", "train": "training images (none are held out)", "all": "images"}
 _SKIPPED_SHOWN = 5
@@ -38,7 +38,7 @@ def _class_lines(evaluation: Evaluation) -> list[str]:
     def row(title: str, images: int, accuracies: Iterable[float]) -> str:
         return f"  {title:<29} {images:>6,}" + "".join(f"{value:>12.1%}" for value in accuracies)
 
-    lines = [f"{heading + ':':<31} Images" + "".join(f"{TITLES[test]:>12}" for test in tests)]
+    lines = [f"{heading + ':':<31} Images" + "".join(f"{TITLES.get(test, test):>12}" for test in tests)]
     lines += [row(name, sizes[name], (by_class[name][test].accuracy for test in tests)) for name in shown]
     largest, total = max(sizes, key=sizes.__getitem__), sum(sizes.values())
     if sizes[largest] > _IMBALANCE * min(sizes.values()) + 1:
@@ -56,9 +56,13 @@ def describe(evaluation: Evaluation) -> str:
     setting = evaluation.setting
     images = f"{setting.samples:,} {_SPLITS[setting.split]} of {setting.data or 'synthetic data'}"
     notes = {"pgd20": _UPPER_BOUND, "worst_case": "over " + ", ".join(evaluation.worst_case_of)}
-    lines = [f"Accuracy on {images}, at eps {setting.eps:g}, with {CONFIDENCE:.0%} intervals:"]
+    if OLD_STRONG in evaluation.worst_case_of and "autoattack" not in evaluation.worst_case_of:
+        notes["worst_case"] = "by the weaker attack of an earlier release; measure worst_case again"
+    radius = f"{setting.eps:g}" + " in the L2 norm" * (setting.norm == "l2")
+    lines = [f"Accuracy on {images}, at eps {radius}, with {CONFIDENCE:.0%} intervals:"]
     lines += [
-        _accuracy(TITLES[name], score, notes.get(name, "")) for name, score in evaluation.scores.items()
+        _accuracy(TITLES.get(name, name), score, notes.get(name, ""))
+        for name, score in evaluation.scores.items()
     ]
     lines += [_accuracy(f"Transfer from {each.source}", each.score) for each in evaluation.transfer]
     lines += _class_lines(evaluation)

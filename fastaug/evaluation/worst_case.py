@@ -7,11 +7,21 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fastaug.evaluation.measures.adversarial import PAPER_ATTACKS, TRANSFER_ATTACK
-from fastaug.evaluation.results import TITLES, Corruptions, Evaluation, Score, Setting, Transfer
+from fastaug.evaluation.results import (
+    OLD_STRONG,
+    PILOT,
+    STRONG,
+    TITLES,
+    Corruptions,
+    Evaluation,
+    Score,
+    Setting,
+    Transfer,
+)
 
-STRONG, UNBOUNDED = "strong", "unbounded"
+UNBOUNDED, OWN = "unbounded", "own:"  # the second goes before the name of a user's attack
 OCCLUSIONS = ("occlusion_untargeted", "occlusion_targeted")
-_ATTACKS = (*PAPER_ATTACKS, STRONG, "autoattack")
+_ATTACKS = (*PAPER_ATTACKS, OLD_STRONG, STRONG, "autoattack")
 # Soundly trained models lose about 8 points from FGSM to PGD-20, and under 5 more to AutoAttack.
 _FGSM_GAP, _WORST_CASE_GAP = 0.2, 0.1
 _UNBOUNDED_SHARE = 0.01
@@ -70,9 +80,19 @@ class Findings:
             if transfer_test(weights) in self.outcomes
         ]
 
+    def _own_tests(self) -> dict[str, np.ndarray]:
+        return {
+            test.removeprefix(OWN): passed for test, passed in self.outcomes.items() if test.startswith(OWN)
+        }
+
     def standing(self) -> np.ndarray:
         """The images that are right when clean and under every attack so far."""
-        tests = ("clean", *_ATTACKS, *map(transfer_test, self.attackers))
+        tests = (
+            "clean",
+            *_ATTACKS,
+            *map(transfer_test, self.attackers),
+            *(OWN + name for name in self._own_tests()),
+        )
         return np.all([self.outcomes[test] for test in tests if test in self.outcomes], axis=0)
 
     def _masking(self, has_worst_case: bool) -> Iterator[tuple[str, str]]:
@@ -95,16 +115,22 @@ class Findings:
             and (gap := _gap(passed["pgd20"], self.standing())) > _WORST_CASE_GAP
         ):
             yield "worst_case_much_lower", f"the worst case is {_points(gap)} below PGD-20"
-        if UNBOUNDED in passed and (share := passed[UNBOUNDED].mean()) > _UNBOUNDED_SHARE:
+        if PILOT in passed and not passed[PILOT].all():
+            yield (
+                "gradients_mislead",
+                "restarts disagree or random search does better, so the worst case took a longer search",
+            )
+        if UNBOUNDED in passed and (share := (passed[UNBOUNDED] & self.standing()).mean()) > _UNBOUNDED_SHARE:
             yield "unbounded_attack_fails", f"{share:.1%} of the images survive an attack with no bound"
 
     def _by_class(self, scores: dict[str, Score]) -> dict[str, dict[str, Score]]:
         tests = {name: self.outcomes[name] for name in ("clean",) if name in scores}
+        attacks = {name: self.outcomes[name] for name in PAPER_ATTACKS if name in scores} | self._own_tests()
         if "worst_case" in scores:
             tests["worst_case"] = self.standing()
-        elif measured := [name for name in PAPER_ATTACKS if name in scores]:
-            strongest = min(reversed(measured), key=lambda name: scores[name].accuracy)
-            tests[strongest] = self.outcomes[strongest]
+        elif attacks:
+            strongest = min(reversed(attacks), key=lambda name: attacks[name].sum())
+            tests[strongest] = attacks[strongest]
         return {
             name: {test: _score(passed[places]) for test, passed in tests.items()}
             for name, places in self.members.items()
@@ -115,13 +141,16 @@ class Findings:
         scores = {name: _score(passed[name]) for name in TITLES if name in passed}
         if all(name in passed for name in OCCLUSIONS):
             scores["occlusion"] = _score(*(passed[name] for name in OCCLUSIONS))
-        attacks = []
-        if STRONG in passed or "autoattack" in passed:
+        attacks, own = [], {name: _score(outcome) for name, outcome in self._own_tests().items()}
+        if passed.keys() & {OLD_STRONG, STRONG, "autoattack"}:
             scores["worst_case"] = _score(self.standing())
-            attacks = [name for name in _ATTACKS if name in passed] + ["transfer"] * bool(transfers)
+            attacks = [name for name in _ATTACKS if name in passed]
+            if {OLD_STRONG, STRONG} <= passed.keys():  # the new one went on from where the old one stopped
+                attacks.remove(OLD_STRONG)
+            attacks += [*own, *["transfer"] * bool(transfers)]
         return Evaluation(
             self.setting,
-            {name: scores[name] for name in TITLES if name in scores},
+            {name: scores[name] for name in TITLES if name in scores} | own,
             list(self.corruptions),
             transfers,
             attacks,

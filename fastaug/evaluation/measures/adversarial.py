@@ -1,97 +1,39 @@
-"""The paper's attacks, a stronger one, and AutoAttack."""
-
-import math
+"""The paper's attacks, one with no bound, and AutoAttack."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fastaug.attacks.ball import Ball
 from fastaug.attacks.pgd import PGD
 from fastaug.common.extras import require
 from fastaug.common.progress import counting
 from fastaug.common.ranks import own_share
-from fastaug.evaluation.network import Network, within_top
+from fastaug.evaluation.measures.trials import ANY_CLASS, Phase, Trial
+from fastaug.evaluation.network import Network
 from fastaug.evaluation.samples import Chunk, Samples, collect
 from fastaug.kernels.draws import derive_seed
 
 PAPER_ATTACKS = {"fgsm": (1, "ce"), "pgd10": (10, "ce"), "pgd20": (20, "ce"), "cw20": (20, "cw")}
 TRANSFER_ATTACK = "pgd10"
-_STEP_SHARE = 0.003 / 0.031  # the paper's step for its radius; a fixed step could not cross a larger one
-_STRONG_STEPS = 50
-_STRONG_TARGETS = 3
-_STEPS_BETWEEN_DROPS = 5  # each drop waits for the device and makes a new batch size
+# Of the radius. The first is the paper's step; a step along the surface of an L2 ball achieves less.
+_STEP_SHARES = {"linf": 0.003 / 0.031, "l2": 0.25}
+_UNBOUNDED = (Phase("cosine", 50, reach=0.1),)
 _AUTOATTACK_CLASSES = 4  # its targeted loss reads the fourth logit
 
 
-def paper_examples(name: str, network: Network, batch: Chunk, eps: float, seed: int) -> Tensor:
+def paper_examples(name: str, network: Network, batch: Chunk, eps: float, norm: str, seed: int) -> Tensor:
     steps, loss = PAPER_ATTACKS[name]
-    attack = (
-        PGD(eps, eps * _STEP_SHARE, steps, loss) if steps > 1 else PGD(eps, eps, 1, loss, random_start=False)
-    )
+    step_size = eps * _STEP_SHARES[norm] if steps > 1 else eps
+    attack = PGD(eps, step_size, steps, loss, norm=norm, random_start=steps > 1)
     return attack(network, batch.images, batch.labels, draws=batch.draws(seed, name))
-
-
-def _ascent(network: Network, points: Tensor, labels: Tensor, rivals: Tensor) -> tuple[Tensor, Tensor]:
-    """The logits, and the gradient of the rivals' lead."""
-    with torch.enable_grad():
-        logits = network(points.requires_grad_())
-        lead = logits.masked_fill(~rivals, -torch.inf).logsumexp(1) - logits.gather(1, labels[:, None])[:, 0]
-        return logits, torch.autograd.grad(lead.sum(), points)[0]
-
-
-def _survives(
-    network: Network, batch: Chunk, start: Tensor, rivals: Tensor, eps: float, step_size: float
-) -> Tensor:
-    """Whether every iterate is classified right, on an ascent of the `rivals` logits over the label's.
-
-    Against all other classes, logsumexp(rivals) - own rises with cross-entropy but never saturates.
-    A randomised model's gradient is a sum over several passes, and only its last iterate is judged.
-    """
-    labels, standing = batch.labels, torch.ones_like(batch.labels, dtype=torch.bool)
-    lower, upper = (batch.images - eps).clamp_(0, 1), (batch.images + eps).clamp_(0, 1)
-    points, rows = start.clamp(lower, upper), torch.arange(len(labels), device=labels.device)
-    for step in range(_STRONG_STEPS):
-        logits, gradient = _ascent(network, points, labels, rivals)
-        for _ in range(network.passes_per_gradient - 1):
-            gradient = gradient + _ascent(network, points, labels, rivals)[1]
-        if network.judging_seed is None:
-            standing[rows] &= within_top(logits, labels)
-        size = step_size * (1 + math.cos(math.pi * step / _STRONG_STEPS)) / 2
-        points = points.add(gradient.sign(), alpha=size).clamp_(lower, upper)
-        if step % _STEPS_BETWEEN_DROPS == 1:
-            kept = standing[rows]
-            rows, points, labels, rivals, lower, upper = (
-                t[kept] for t in (rows, points, labels, rivals, lower, upper)
-            )
-            if not len(rows):
-                return standing
-    standing[rows] &= network.passes(points, Chunk(points, labels, batch.ids[rows]))
-    return standing
-
-
-def _other_classes(logits: Tensor, labels: Tensor) -> Tensor:
-    return torch.arange(logits.shape[1], device=labels.device) != labels[:, None]
-
-
-def survives_restart(network: Network, batch: Chunk, eps: float, seed: int, restart: int) -> Tensor:
-    """Restart 0 is untargeted, and restart k aims at the k-th likeliest wrong class of the clean image."""
-    logits = network(batch.images)
-    rivals = _other_classes(logits, batch.labels)
-    if restart:
-        target = logits.masked_fill(~rivals, -torch.inf).topk(restart).indices[:, -1]
-        rivals = ~_other_classes(logits, target)
-    noise = batch.draws(seed, "strong", restart).uniform(batch.images[0].numel()).view(batch.images.shape)
-    return _survives(network, batch, batch.images + (2 * noise - 1) * eps, rivals, eps, step_size=eps)
-
-
-def restarts(classes: int) -> range:
-    return range(1 + min(_STRONG_TARGETS, classes - 1))
 
 
 def survives_unbounded(network: Network, batch: Chunk) -> Tensor:
     """With any image in reach only a useless gradient fails. A random start would hide that."""
-    rivals = _other_classes(network(batch.images), batch.labels)
-    return _survives(network, batch, batch.images, rivals, eps=1, step_size=0.1)
+    rivals = torch.full_like(batch.labels, ANY_CLASS)
+    trial = Trial(network, batch, rivals, Ball(batch.images, 1.0, "linf"), "fp32")
+    return ~trial.run(_UNBOUNDED, None)[:, 1].isposinf()
 
 
 def check_autoattack(classes: int) -> None:
@@ -103,7 +45,14 @@ def check_autoattack(classes: int) -> None:
 
 
 def survives_autoattack(
-    title: str, network: Network, samples: Samples, among: np.ndarray, classes: int, eps: float, seed: int
+    title: str,
+    network: Network,
+    samples: Samples,
+    among: np.ndarray,
+    classes: int,
+    eps: float,
+    norm: str,
+    seed: int,
 ) -> np.ndarray:
     """The standard version, or the one for randomised models.
 
@@ -122,7 +71,7 @@ def survives_autoattack(
         images, labels = batch.images.contiguous().to(device), batch.labels.to(device)
         batch_seed = derive_seed(seed, "autoattack", int(batch.ids[0]))
         attack = require("autoattack").AutoAttack(
-            model, device=device, eps=eps, seed=batch_seed, version=version
+            model, device=device, eps=eps, norm=norm.capitalize(), seed=batch_seed, version=version
         )
         for targeted in (attack.apgd_targeted, attack.fab):
             targeted.n_target_classes = min(targeted.n_target_classes, classes - 1)
