@@ -138,7 +138,7 @@ def test_an_interrupted_evaluation_keeps_its_finished_measures(runs, monkeypatch
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("fastaug.evaluation.measures.adversarial.survives_restart", interrupt)
+    monkeypatch.setattr("fastaug.evaluation.measures.strong.StrongAttack.run", interrupt)
     assert command(runs[0].folder) == 130
     scores = read_evaluations(runs[0].evaluation)[0].scores
     assert "cw20" in scores and "worst_case" not in scores

@@ -29,14 +29,14 @@ class Round(NamedTuple):
     share: float  # this many pairs for each survivor, and as many again for as long as that pays
     within: float = math.inf  # the largest shortfall that is worth these trials
     restarts: int = 1
-    aimed: bool = True  # at single classes, and not at ANY_CLASS
+    aimed: bool = True  # whether single classes are rivals too, beside ANY_CLASS
 
 
 _OPENING, _SURVEY = (Phase("cosine", 10),), (Phase("cosine", 2),)
 _ORDINARY = (
-    Round((Phase("cosine", 10),), 1.5, within=0.6),
-    Round((Phase("cosine", 30),), 0.3, within=0.15),
-    Round((Phase("apgd", 100),), 0.04, within=0.04),
+    Round((Phase("cosine", 10),), 1.5, within=1.0),
+    Round((Phase("cosine", 30),), 0.4, within=0.15),
+    Round((Phase("apgd", 100),), 0.05, within=0.04),
 )
 _ESCALATED = (
     Round((Phase("cosine", 50),), 1, restarts=2, aimed=False),
@@ -137,8 +137,7 @@ class StrongAttack:
         return leads[:, 0].reshape(pairs, restarts)
 
     def _play(self, this: Round) -> None:
-        untried = (self._rivals != ANY_CLASS) == this.aimed
-        untried |= untried.shape[1] == 1  # with two classes, any class is the one rival
+        untried = (self._rivals == ANY_CLASS) | this.aimed
         while True:
             shortfalls = np.where(untried, self._shortfalls(), np.inf)
             most = max(math.ceil(this.share * self.standing.sum()), _FEWEST_PAIRS)
