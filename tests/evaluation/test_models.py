@@ -62,11 +62,11 @@ def test_it_runs_in_true_fp32_whatever_is_set_around_it(request):
     def look(images):
         seen.add((images.dtype, torch.is_autocast_enabled("cpu"), *(x.fp32_precision for x in libraries)))
 
-    model = Spy(look)
+    model, plain = Spy(look), Linear()
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16):
         # The strong attack searches in 16 bits, and is tested apart.
         fa.evaluate(model, DATA, measures=[name for name in DEFAULT_MEASURES if name != "worst_case"])
-        result = fa.evaluate(Linear(), DATA)
+        result = fa.evaluate(plain, DATA)
     assert seen == {(torch.float32, False, "ieee", "ieee")}
     assert [library.fp32_precision for library in libraries] == ["tf32", "tf32"]
     assert torch.get_float32_matmul_precision() == "high" and torch.backends.cudnn.allow_tf32

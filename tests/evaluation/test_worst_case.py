@@ -50,8 +50,9 @@ def test_it_finds_an_unlikely_class_that_lies_near():
 
 def test_an_ordinary_model_takes_a_fiftieth_of_autoattacks_passes(tmp_path, extra):
     extra("pyautoattack")
-    run = linear_run(tmp_path / "run", save_arrays(tmp_path / "data.npz", *DATA), PATTERNS)
-    results = against_autoattack(str(run.folder), limit=40, model=LINEAR, out=tmp_path / "out.json")
+    images, labels, patterns = problem(128, classes=10)
+    run = linear_run(tmp_path / "run", save_arrays(tmp_path / "data.npz", images, labels), patterns, eps=0.01)
+    results = against_autoattack(str(run.folder), model=LINEAR, out=tmp_path / "out.json")
     assert json.loads((tmp_path / "out.json").read_text()) == results
     assert results["autoattack"]["alone_broke"] == 0 and results["worst_case"]["masking"] == []
     assert results["saving"]["passes"] > 50
