@@ -117,6 +117,7 @@ class Assembly:
     def _job_for(self, route: Route) -> Job:
         source, samples, wishes, make_batch = self.source, self.samples, route.wishes, route.make_batch
         self._check_mixer(wishes.mixer)
+        sizes: tuple[tuple[int, int], ...]
         framing, transform, framed_size, sizes = None, wishes.transform, _ANY_SIZE, (_ANY_SIZE,)
         if make_batch is None:
             framing, transform = arguments.separate_framing(wishes.transform, wishes.size)

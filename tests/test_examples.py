@@ -1,5 +1,6 @@
 """Each example, against the real library."""
 
+import logging
 import os
 import re
 import runpy
@@ -13,7 +14,7 @@ import pytest
 import torch
 
 import fastaug as fa
-from tests.pipelines.samples import encoded, noise, write
+from tests.pipelines.samples import encoded, noise, picture, write
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ONE_RANK = str(Path(__file__).with_name("example_rank.py"))
@@ -46,6 +47,21 @@ def accuracy(model, data):
     ((images, labels),) = fa.Loader(data, 8, split="test", size=32, device="cpu")
     # With the batch's own statistics: a few steps leave the running ones far behind.
     return (model.cpu().train()(images).argmax(1) == labels).float().mean().item()
+
+
+def test_the_walkthrough_runs_in_order_and_logs_what_it_shows(tmp_path, monkeypatch, caplog):
+    files = {
+        f"photos/{split}/{n % 2}/{n}.jpg": encoded(picture(260 + 9 * n, 330 - 5 * n, seed=n), "JPEG")
+        for split, count in (("train", 9), ("val", 3))
+        for n in range(count)
+    }
+    monkeypatch.chdir(write(tmp_path, files))
+    monkeypatch.setattr(logging, "basicConfig", lambda level: caplog.set_level(level))
+    page, names = (EXAMPLES.parent / "docs/swapping-in.md").read_text("utf-8"), {"__name__": "walkthrough"}
+    for block in re.findall(r"(?ms)^```python\n(.*?)^```", page):
+        exec(block, names)
+    (shown,) = re.findall(r"(?m)^```text\n(.*)", page)
+    assert shown in caplog.messages
 
 
 def test_plain_loop(run, colors, capsys):

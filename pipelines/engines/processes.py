@@ -81,7 +81,7 @@ def finished(job: Job, batch: Any, draws: Draws) -> tuple[Any, Any]:
         return (images, rest[0]) if len(rest) == 1 and rest[0] is not None else (batch, None)
     if job.mixer is not None and not rest:
         raise TypeError(f"a mixer needs targets, which the batches of {job.source.name} lack")
-    targets = rest[0] if rest else None
+    targets: Any = rest[0] if rest else None
     if images.dtype == torch.uint8 and not job.keeps_dtype:
         images, targets = job.finish(images, targets, draws)
     else:

@@ -106,6 +106,7 @@ def label_lookup(leaf: Any) -> Callable[[list[int]], Any] | None:
         return None
 
     def labels(rows: list[int]) -> Any:
+        stored: Any
         if has_samples:
             samples = _samples(leaf)
             stored = [samples[row][1] for row in rows]

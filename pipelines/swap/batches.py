@@ -53,7 +53,7 @@ def _framed(
     at_hand = AtHand(pictures, channels, lambda place: source.describe(request.indices[place]))
     places, out = np.arange(len(pictures)), np.empty((len(pictures), *size, channels), np.uint8)
     job = Job(
-        at_hand, places, framing, size, np.prod(first), None, None, torch.device("cpu"), torch.uint8, 1, 0
+        at_hand, places, framing, size, first[0] * first[1], None, None, torch.device("cpu"), torch.uint8, 1, 0
     )
     fill(job, _ByPlace(places, request.draws, request.epoch), slice(None), out)
     return torch.from_numpy(out).permute(0, 3, 1, 2)

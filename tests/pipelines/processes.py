@@ -4,9 +4,11 @@ import multiprocessing
 import os
 
 import psutil
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.nn  # imported after a process group starts, it would keep that alive
+from torch.utils.data import RandomSampler, TensorDataset
 
 import fastaug as fa
 from tests.pipelines.samples import augmentation, order
@@ -43,6 +45,26 @@ def one_of_two_ranks(rank, arguments, folder):
         "state": seeded.state_dict(),
         "unseeded": order(early),
         "validation": order(fa.Loader(**options)),
+    }
+    torch.save(result, folder / f"{rank}.pt")
+    dist.destroy_process_group()
+
+
+def sampling_rank(rank, folder):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.manual_seed(rank)
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+    dataset = TensorDataset(torch.zeros(10, 3, 4, 4), torch.arange(10))
+
+    def seen(sampler):
+        return torch.cat([ids for _, ids in fa.Loader(dataset, 2, sampler=sampler, device="cpu")]).tolist()
+
+    with pytest.raises(ValueError) as error:
+        seen(range(rank, 10, 2))
+    result = {
+        "unseeded": seen(RandomSampler(dataset)),
+        "seeded by rank": seen(RandomSampler(dataset, generator=torch.Generator().manual_seed(rank))),
+        "error": str(error.value),
     }
     torch.save(result, folder / f"{rank}.pt")
     dist.destroy_process_group()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset, WeightedRandomSampler
 
 import fastaug as fa
 from tests.pipelines.samples import assert_same
@@ -89,6 +89,24 @@ def test_lightning_resumes_from_every_step(lightning, trainer, watcher, tmp_path
         assert resumed.weight == whole.weight
 
 
+@pytest.mark.parametrize(
+    "sampler",
+    [lambda: WeightedRandomSampler(range(11), 9), lambda: DistributedSampler(DATA, 2, 1)],
+    ids=["weighted", "distributed"],
+)
+def test_lightning_resumes_a_sampler(lightning, trainer, watcher, tmp_path, sampler):
+    whole = watcher()
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(
+        tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1
+    )
+    trainer(max_epochs=3, callbacks=saver).fit(whole, train := loader(sampler=sampler(), seed=0), loader())
+    assert whole.trained[: len(train)] != whole.trained[-len(train) :]
+    for step in (1, 3, 4):
+        resumed, path = watcher(), tmp_path / f"step={step}.ckpt"
+        trainer(max_epochs=3).fit(resumed, loader(sampler=sampler(), seed=1), loader(), ckpt_path=path)
+        assert resumed.trained == whole.trained[step:]
+
+
 def test_lightning_overfits_the_first_batches_and_a_later_fit_shuffles(trainer, watcher):
     model, shuffled = watcher(), loader(shuffle=True, seed=0)
     trainer(max_epochs=2, overfit_batches=2).fit(model, shuffled, loader())
@@ -135,8 +153,9 @@ def test_accelerate_accumulates_as_with_a_dataloader(accelerator):
     assert not accelerator.gradient_state.in_dataloader
 
 
-def test_accelerate_restores_a_registered_loader(accelerator, tmp_path):
-    shuffled = loader(shuffle=True, num_workers=0)
+@pytest.mark.parametrize("order", [{"shuffle": True}, {"sampler": WeightedRandomSampler(range(11), 9)}])
+def test_accelerate_restores_a_registered_loader(accelerator, tmp_path, order):
+    shuffled = accelerator.prepare(loader(**order, num_workers=0))
     accelerator.register_for_checkpointing(shuffled)
     batches = iter(shuffled)
     next(batches)

@@ -10,6 +10,7 @@ import torch
 from torch.utils import data
 
 import fastaug as fa
+from tests.pipelines import processes
 from tests.pipelines.samples import assert_same, augmentation, noise, order, write, write_numbered
 
 COUNT = 23
@@ -149,6 +150,18 @@ def test_ranks_get_equally_many_whole_batches_of_a_batch_sampler():
     shares = [fa.Loader(DATA, batch_sampler=Buckets(), seed=0, rank=rank, world_size=2) for rank in (0, 1)]
     assert [len(share) for share in shares] == [3, 3]
     assert list(map(labels, shares)) == [whole[::2], [*whole[1::2], whole[0]]]
+
+
+def test_two_real_ranks_agree_on_an_order_or_stop(tmp_path):
+    ranks = [processes.context().Process(target=processes.sampling_rank, args=(n, tmp_path)) for n in (0, 1)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join()
+    first, second = (torch.load(tmp_path / f"{n}.pt") for n in (0, 1))
+    for kind in ("unseeded", "seeded by rank"):
+        assert sorted(first[kind] + second[kind]) == list(range(10))
+    assert "other indices on each rank" in first["error"] == second["error"]
 
 
 def test_the_epoch_may_be_set_on_the_sampler_or_on_neither():
