@@ -51,15 +51,20 @@ def _closed_at_exit(iteration: _Iteration) -> _Iteration:
 
 
 class Loader:
-    """Batches of (images, int64 labels) on `device`, or (images, soft targets) with a `mixer`.
+    """A replacement for DataLoader that decodes, augments and mixes images, and yields batches on `device`.
 
-    `source` is a path, a data set's name, (images, labels) or a map-style Dataset. Images are in [0, 1]
-    unless `dtype` is uint8, and channels-last unless they come from a Dataset. `size` resizes the shorter
-    side and centre-crops, before `transform`. `limit` takes a fixed, class-balanced subset. Every iteration
-    is a new epoch, and follows what has been changed in `transform`, `mixer`, `size` and the like.
+    `source` is a path, a data set's name, (images, labels), or a Dataset. The torchvision or timm transform
+    of a Dataset is run fused where that is possible, and the batches are those that DataLoader would give.
+    `shuffle`, `sampler`, `batch_sampler` and DataLoader's other arguments mean what they mean there.
 
-    Under torchrun each rank gets its own share, unless `rank` and `world_size` say otherwise. It is not a
-    DataLoader, so Lightning and Accelerate leave that share alone. `num_workers` counts decoder threads.
+    For other sources, images are channels-last floats in [0, 1] unless `dtype` is uint8, and labels are
+    int64. A `mixer` turns those into soft targets. A source without labels gives the images alone. `size`
+    resizes the shorter side and crops the centre, before `transform`. `limit` takes a fixed subset with
+    balanced classes. Every iteration is a new epoch, and follows any change to `transform` and the like.
+
+    Under torchrun each rank gets its own share, unless `rank` and `world_size` say otherwise. A Loader is
+    not a DataLoader, so Lightning and Accelerate leave that share alone. `num_workers` counts decoder
+    threads, or worker processes if a Dataset's own code has to run.
     """
 
     _sampling: Sampling | None = None

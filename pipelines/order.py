@@ -70,7 +70,7 @@ class Share(NamedTuple):
     pool: np.ndarray | None = None
 
 
-def _host_ids(indices: np.ndarray, epoch: int | np.ndarray) -> Tensor:
+def host_ids(indices: np.ndarray, epoch: int | np.ndarray) -> Tensor:
     """In NumPy: after a long tensor operation, torch's threads spin and keep the decoders from a core."""
     return torch.from_numpy(sample_ids(indices, epoch))  # type: ignore[arg-type]
 
@@ -91,7 +91,7 @@ class Request:
     @property
     def host_draws(self) -> Draws:
         """The same draws on the CPU, which any thread may use."""
-        return Draws(self.draws.seed, _host_ids(self.indices, self.epoch))
+        return Draws(self.draws.seed, host_ids(self.indices, self.epoch))
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Epoch:
 
     @cached_property
     def _ids(self) -> Tensor:
-        return _host_ids(self.indices, self._upper_halves).to(self.device)
+        return host_ids(self.indices, self._upper_halves).to(self.device)
 
     @cached_property
     def bounds(self) -> np.ndarray:

@@ -171,7 +171,7 @@ class DaliPipeline:
     def _results(self, epoch: Epoch) -> Generator[tuple[Feed, Any], None, None]:
         """Each feed with what the graph made of it, while DALI works on the next."""
         job = self.job
-        settings = (min(epoch.batch_size, len(job.samples)), job.threads, job.device)
+        settings = (min(epoch.batch_size, max(len(job.samples), len(epoch.indices))), job.threads, job.device)
         with closing(self._feeds(epoch)) as feeds:
             queue = deque(islice(feeds, 1))
             while queue:

@@ -4,7 +4,7 @@ import pickle
 import traceback
 from collections.abc import Callable, Generator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from fastaug.augment.base import Transform
 from fastaug.augment.convert.foreign import borrowed_generators
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.pipelines.job import Batches, Job, call_on_batch
-from fastaug.pipelines.order import Epoch, Request
+from fastaug.pipelines.order import Epoch, Request, host_ids
 
 _Task = tuple[np.ndarray, int, int | np.ndarray]  # a request without tensors, which are slow to send
 
@@ -41,11 +41,10 @@ class _Batches:
     def made(self, task: _Task) -> Any:
         """The Dataset's own draws follow from the batch, and so not from the worker or from a restart."""
         indices, seed, epoch = task
-        request = Request(indices, Draws(seed, torch.empty(0)), epoch)
-        request = replace(request, draws=request.host_draws)
+        ids = host_ids(indices, epoch)
         with borrowed_generators() as reseed:
-            reseed(derive_seed(seed, "dataset", int(request.draws.ids[0])))
-            return self.make(request)
+            reseed(derive_seed(seed, "dataset", ids.numpy()[0].item()))
+            return self.make(Request(indices, Draws(seed, ids), epoch))
 
     def __getitem__(self, task: _Task) -> Any:
         try:

@@ -1,6 +1,6 @@
 """Making a whole batch of a user's Dataset on the CPU, as one of DataLoader's workers would."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -53,7 +53,17 @@ def _framed(
     at_hand = AtHand(pictures, channels, lambda place: source.describe(request.indices[place]))
     places, out = np.arange(len(pictures)), np.empty((len(pictures), *size, channels), np.uint8)
     job = Job(
-        at_hand, places, framing, size, first[0] * first[1], None, None, torch.device("cpu"), torch.uint8, 1, 0
+        at_hand,
+        places,
+        framing,
+        size,
+        first[0] * first[1],
+        None,
+        None,
+        torch.device("cpu"),
+        torch.uint8,
+        1,
+        0,
     )
     fill(job, _ByPlace(places, request.draws, request.epoch), slice(None), out)
     return torch.from_numpy(out).permute(0, 3, 1, 2)
@@ -94,19 +104,22 @@ class Items:
         source, indices = self.source, request.indices.tolist()
         if self.collate is not None:
             return self.collate(source.items(indices))
-        if type(source.given) is TensorDataset and len(source.given.tensors) == 2:
-            images, targets = source.given[torch.from_numpy(request.indices)]
-            if source.label_kind == "classes":
-                targets = torch.from_numpy(source.numbered(targets.long().numpy(force=True)))
-            return [_channels_first(images, True), targets]
-        given = source.items(indices)
-        items = list(map(source.parts, given))
-        images = default_collate([parts[0] for parts in items])
-        if isinstance(first := items[0][0], Tensor | np.ndarray):
-            images = _channels_first(images, isinstance(first, Tensor))
-        if source.label_kind == "none" and isinstance(given[0], list | tuple):
-            return [images]
-        return _with_targets(source, images, items, indices)
+        if type(source.given) is TensorDataset:
+            batch = list(source.given[torch.from_numpy(request.indices)])
+            image = batch[0]
+        else:
+            items = source.items(indices)
+            items = list(map(source.parts, items)) if isinstance(items[0], Mapping) else items
+            image, batch = source.parts(items[0])[0], default_collate(items)
+        if isinstance(batch, Tensor):
+            return _channels_first(batch, isinstance(image, Tensor))
+        images, *rest = batch
+        if source.label_kind == "classes" and not rest[0].is_floating_point():
+            rest[0] = torch.from_numpy(source.numbered(rest[0].long().numpy(force=True)))
+        return [
+            _channels_first(images, isinstance(image, Tensor)) if isinstance(images, Tensor) else images,
+            *rest,
+        ]
 
 
 def _channels_first(images: Tensor, were_tensors: bool) -> Tensor:
