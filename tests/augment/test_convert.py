@@ -258,6 +258,9 @@ def test_a_member_of_compose_gets_floats_or_else_what_it_accepts():
     expected = torch.stack([F.pil_to_tensor(edges(F.to_pil_image(255 - image))) for image in IMAGES])
     assert torch.equal(fa.Compose([lambda image: 1 - image, edges])(IMAGES), expected)
     assert isinstance(fa.Compose([fa.RandomHorizontalFlip(), edges])(PICTURE), Image.Image)
+    assert torch.allclose(
+        fa.Compose([torch.sqrt, NORMALIZE])(IMAGES), NORMALIZE((IMAGES / 255).sqrt()), atol=1e-5
+    )
     mixed = fa.Compose([fa.Op("invert"), edges, v1.ToTensor(), NORMALIZE])
     assert torch.allclose(mixed(IMAGES), NORMALIZE(expected / 255), atol=1e-5)
     assert mixed(IMAGES[:0], draws=Draws(0, torch.arange(0))).shape == (0, 3, 22, 26)

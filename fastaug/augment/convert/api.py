@@ -9,7 +9,15 @@ import torch
 from fastaug.augment.base import Compose, Framer, Transform
 from fastaug.augment.convert import known
 from fastaug.augment.convert.foreign import Chain, Foreign, logger, name_of
-from fastaug.augment.convert.reading import Open, Part, known_part, members, read, transforms_of
+from fastaug.augment.convert.reading import (
+    Open,
+    Part,
+    known_part,
+    members,
+    normalizing_part,
+    read,
+    transforms_of,
+)
 from fastaug.augment.crops import Resize
 from fastaug.augment.forms import PIL, Form
 from fastaug.kernels.plan import Size
@@ -34,10 +42,11 @@ def convert(transform: Any, *, seed: int | None = None, backend: str | None = No
     """
     steps = _steps(transform)
     form: Form = PIL if known.starts_on_pil(steps) else torch.uint8
-    fused, as_it_is = [], []
+    fused: list[Any] = []
+    as_it_is: list[Any] = []
     for step in steps:
-        # An unknown step may have made the floats that a later one needs.
-        part = known_part(step, form) or (known_part(step, torch.float32) if as_it_is else None)
+        # The batch, or an unknown step, may give the floats that Normalize needs.
+        part = known_part(step, form) or normalizing_part(step)
         (fused if part else as_it_is).append(step)
         form = part.form if part else form
     logger.info("%s", _described(fused, as_it_is))

@@ -176,7 +176,9 @@ def _color_jitter(step: Any, form: Form) -> Transform:
 
 
 def _by_chance(op: str, magnitude: str | None = None) -> Callable[[Any, Form], Transform]:
-    return _on_levels(lambda step: RandomApply([Op(op, magnitude and getattr(step, magnitude))], step.p))
+    return _on_levels(
+        lambda step: RandomApply([Op(op, getattr(step, magnitude) if magnitude else None)], step.p)
+    )
 
 
 def _autoaugment(step: Any, form: Form) -> Transform:

@@ -43,6 +43,12 @@ def known_part(step: Any, form: Form) -> Part | None:
     return Part([step], transform, transform.result_form(form))
 
 
+def normalizing_part(step: Any) -> Part | None:
+    """For images that may be uint8, which our `Normalize` scales first."""
+    part = known_part(step, torch.float32)
+    return part if part and isinstance(part.transform, Normalize) else None
+
+
 def _offers(step: Any, form: Form, unsure: Open | None) -> tuple[Form, ...]:
     if unsure is None:
         return (form,)
@@ -71,7 +77,8 @@ def read(
     parts: list[Part] = []
     trial, drawn = Draft(0, channels, size, CPU), 0
     while steps:
-        if (part := known_part(steps[0], form)) is None:
+        part = known_part(steps[0], form) or (normalizing_part(steps[0]) if unsure else None)
+        if part is None:
             for transform in transforms_of(parts[drawn:]):
                 transform.draw(trial, Draws(0, torch.zeros(0, dtype=torch.int64, device=CPU)))
             drawn = len(parts)
@@ -139,8 +146,8 @@ def _for_any_form(step: Any) -> Transform | None:
     """The step's match, if it is right whichever form the images turn out to have."""
     if isinstance(step, Transform):
         return known.matching(step, PIL)
-    if isinstance(match := known.matching(step, torch.float32), Normalize):
-        return match
+    if part := normalizing_part(step):
+        return part.transform
     match = known.matching(step, torch.uint8)
     if isinstance(match, RandomErasing):
         return None if any(match.value) else match
