@@ -187,6 +187,7 @@ NEAREST, NORMALIZE = v1.Resize((10, 10), Mode.NEAREST), v1.Normalize(MEAN, STD)
         ([NEAREST, F.pil_to_tensor, lambda levels: 255 - levels], 0),
         ([NEAREST, v2.ToImage(), v2.ToDtype(torch.float32), NORMALIZE], 0),
         ([v1.Resize(11, Mode.NEAREST), lambda picture: picture.crop((0, 0, 8, 8)), v1.ToTensor()], 2),
+        ([v1.Resize(15, Mode.NEAREST), v1.CenterCrop(9), v1.ToTensor()], 2),
         ([v1.CenterCrop(24), v1.ToTensor(), NORMALIZE], 1),
         ([v1.ToTensor(), torch.sqrt, v1.CenterCrop(8)], None),
         ([NEAREST, v1.ToTensor(), v1.ToPILImage(), edges, v1.ToTensor()], 0),

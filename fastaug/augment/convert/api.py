@@ -70,7 +70,9 @@ class Conversion:
         return _described(self.fused_steps, self.foreign_steps)
 
 
-def _fits(crop: Size, resize: Framer) -> bool:
+def _may_follow(crop: Size, resize: Framer) -> bool:
+    if getattr(resize, "interpolation", None) == "nearest":  # with a crop, it would break ties otherwise
+        return False
     if resize.size is not None:
         return crop[0] <= resize.size[0] and crop[1] <= resize.size[1]
     return isinstance(resize, Resize) and resize.max_size is None and max(crop) <= resize.shorter
@@ -82,7 +84,7 @@ def _starts_with_frame(parts: Sequence[Part]) -> bool:
     for member in Compose(transforms_of(parts)).members():
         if not isinstance(member, Framer) or not member.joins(framers):
             break
-        if not member.resamples and not (framers and member.size and _fits(member.size, framers[-1])):
+        if not member.resamples and not (framers and member.size and _may_follow(member.size, framers[-1])):
             return False
         framers.append(member)
     return bool(framers) and framers[-1].size is not None
