@@ -47,10 +47,8 @@ class Assembly:
         worker_options: Mapping[str, Any],
     ) -> None:
         self.source, self.device, self._router = source, device, router
-        self.samples = limit if isinstance(limit, np.ndarray) else np.arange(len(source))
-        if isinstance(limit, int):
-            source.require_classes("limit=, which balances the classes,")
-            self.samples = balanced_subset(source.labels, limit)
+        self._limit = limit
+        self.samples = self._samples_of(source)
         self._asked, self._workers, self._prefetch = pipeline, workers, prefetch
         self._worker_options = worker_options
         self.skipper = self._skipper()
@@ -58,6 +56,16 @@ class Assembly:
         self._followed: object = None
         self._image_shape: tuple[int, ...] | None = None
         self._has_read = False
+
+    def _samples_of(self, source: Source) -> np.ndarray:
+        if not isinstance(self._limit, int):
+            return np.arange(len(source)) if self._limit is None else self._limit
+        source.require_classes("limit=, which balances the classes,")
+        return balanced_subset(source.labels, self._limit)
+
+    @property
+    def has_grown_or_shrunk(self) -> bool:
+        return self._router is not None and len(self.source.given) != len(self.source)
 
     def _skipper(self) -> Skipper:
         own = arguments.default_threads() if self.source.repeatable else 0
@@ -78,7 +86,7 @@ class Assembly:
         self._wishes = wishes
         self._route = self._router.route(wishes) if self._router else Route(self.source, wishes)
         if self._route.source is not self.source:
-            self.source = self._route.source
+            self.samples, self.source = self._samples_of(self._route.source), self._route.source
             self.skipper = self._skipper()
         try:
             self._build(self._job_for(self._route))

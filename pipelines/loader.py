@@ -164,6 +164,10 @@ class Loader:
     def _current(self) -> Assembly:
         return self._assembly.follow(self._wishes())
 
+    def _counted(self) -> Assembly:
+        """As `_current` where the number of samples is concerned, but quick enough for every step."""
+        return self._current() if self._assembly.has_grown_or_shrunk else self._assembly
+
     @property
     def source(self) -> Source:
         return self._assembly.source
@@ -174,7 +178,7 @@ class Loader:
 
     @property
     def num_samples(self) -> int:
-        return len(self._assembly.samples)
+        return len(self._counted().samples)
 
     @property
     def classes(self) -> list[str]:
@@ -210,7 +214,7 @@ class Loader:
     def dataset(self) -> Any:
         """For loops written for DataLoader, which ask for `len(loader.dataset)`."""
         dataset: Any = self.source if self.source.given is None else self.source.given
-        samples = self._assembly.samples
+        samples = self._counted().samples
         return dataset if len(samples) == len(self.source) else Subset(dataset, samples.tolist())
 
     @property
@@ -243,7 +247,7 @@ class Loader:
     def _samples(self) -> np.ndarray:
         if self.skip_unreadable and self.drop_last and not self.shuffle:
             return self._assembly.skipper.readable()  # nothing less gives full batches and no repeats
-        return self._assembly.samples
+        return self._counted().samples
 
     def _places(self) -> range:
         count = self._sampling.length(self.seed, self._start()[0]) if self._sampling else len(self._samples())
@@ -251,6 +255,8 @@ class Loader:
 
     def _start(self) -> tuple[int, int]:
         """The next iteration's epoch and position. The user may have set the epoch on the sampler."""
+        if self._sampling:
+            self._sampling.count = self.num_samples
         if self._sampling and (asked := self._sampling.asked_epoch()) is not None:
             self.set_epoch(asked)
         return self._next

@@ -72,7 +72,7 @@ class Sampling:
         self.name = "batch_sampler" if batched else "sampler"
         if not isinstance(sampler, Iterable):
             raise TypeError(f"{self.name} must be iterable, not a {type(sampler).__name__}")
-        self.batched, self._count = batched, count
+        self.batched, self.count = batched, count
         self.given = (
             self._listed(sampler) if isinstance(sampler, Iterator) and not _restarts(sampler) else sampler
         )
@@ -104,7 +104,7 @@ class Sampling:
         return int(shown) if isinstance(shown, int | np.integer) and type(shown) is not _Told else None
 
     def _listed(self, sampler: Iterable[Any]) -> list[Any]:
-        most = max(_MOST_PASSES * self._count, _MOST_INDICES, _length(sampler) or 0)
+        most = max(_MOST_PASSES * self.count, _MOST_INDICES, _length(sampler) or 0)
         if len(items := list(islice(sampler, most + 1))) > most:
             raise ValueError(
                 f"the {self.name} has given {most:,} items and not ended; a Loader needs one that ends with "
@@ -121,11 +121,11 @@ class Sampling:
         indices = np.array(items) if items else np.empty(0, np.int64)
         if indices.dtype.kind not in "iu" or indices.ndim != 1:
             raise TypeError(f"the {self.name} must give integer indices, not {items[0]!r:.60}")
-        if len(outside := indices[(indices >= self._count) | (indices < -self._count)]):
+        if len(outside := indices[(indices >= self.count) | (indices < -self.count)]):
             raise IndexError(
-                f"the {self.name} gave the index {outside[0]}, but there are {self._count} samples"
+                f"the {self.name} gave the index {outside[0]}, but there are {self.count} samples"
             )
-        return _Order(epoch, indices.astype(np.int64) % self._count, sizes)
+        return _Order(epoch, indices.astype(np.int64) % self.count, sizes)
 
     def _one_pass(self, seed: int, epoch: int) -> list[Any]:
         with ExitStack() as stack:
@@ -185,7 +185,7 @@ class Sampling:
             indices, ends = np.resize(order.indices, sizes.sum()), sizes[places].cumsum()
             places = np.flatnonzero(np.isin(padded, places).repeat(sizes))
         if self._is_partition():  # only its padding repeats
-            repeats = (rank + places * ranks) // self._count
+            repeats = (rank + places * ranks) // self.count
         else:  # another rank may have the same sample
             repeats = _earlier_occurrences(indices)[places] * ranks + rank
         return Share(indices[places], repeats, ends, order.indices)

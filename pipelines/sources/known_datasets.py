@@ -66,6 +66,18 @@ def places(dataset: Any) -> np.ndarray:
     )
 
 
+def contents(dataset: Any) -> object:
+    """Compares equal to a later one unless the length, a Subset's indices or an array has been replaced."""
+    if _is(dataset, Subset):
+        return as_array(dataset.indices).tobytes(), contents(dataset.dataset)
+    if _is(dataset, ConcatDataset):
+        return list(map(contents, dataset.datasets))
+    if _kind(dataset) is None:
+        return len(dataset)
+    held = (_samples(dataset), *(getattr(dataset, name, None) for name in ("data", "tensors")))
+    return len(dataset), list(map(id, held))
+
+
 def class_names(dataset: Any) -> list[str] | None:
     if isinstance(dataset, Subset) and not hasattr(dataset, "classes"):
         return class_names(dataset.dataset) if _is(dataset, Subset) else None

@@ -109,20 +109,21 @@ class Router:
         self._sources: dict[type, Source] = (
             {type(opened): opened} if getattr(opened, "as_given", False) else {}
         )
-        self._made_for = _settings(own_transforms(self._dataset, "target_transform"))
+        self._made_for = self._samples()
         if isinstance(opened, StoredSource):
             self._stores = opened.stores
         self._said: str | None = None
         self.sizes_differ = False
 
+    def _samples(self) -> object:
+        targets = _settings(own_transforms(self._dataset, "target_transform"))
+        return targets, known_datasets.contents(self._dataset)
+
     def settings(self) -> object:
-        return _settings([own_transforms(self._dataset, name) for name in ("transform", "target_transform")])
+        return _settings(own_transforms(self._dataset)), self._samples()
 
     def _source(self, kind: type) -> Any:
-        """Kept while the targets stay as they are, since a pipeline may hold its pixels."""
-        made_for = _settings(own_transforms(self._dataset, "target_transform"))
-        if made_for != self._made_for:
-            self._sources, self._made_for = {}, made_for
+        """Kept while the samples stay as they are, since a pipeline may hold their pixels."""
         if kind not in self._sources:
             stores = () if kind is DatasetSource else (self._stores,)
             self._sources[kind] = self._prepare(kind(self._dataset, *stores, as_given=True))
@@ -138,6 +139,9 @@ class Router:
         self._said = text
 
     def route(self, wishes: Wishes) -> Route:
+        if (made_for := self._samples()) != self._made_for:
+            self._sources, self._made_for = {}, made_for
+            vars(self).pop("_stores", None)
         first, *others = transforms = own_transforms(self._dataset)
         if all(each is None for each in transforms):
             return self._untransformed(wishes) or self._called(wishes)

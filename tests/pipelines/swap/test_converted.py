@@ -194,3 +194,16 @@ def test_damaged_files_are_skipped_in_workers_too(tmp_path):
     dataset = datasets.ImageFolder(tmp_path, recipe(ImageOps.mirror))
     loader = fa.Loader(dataset, 4, skip_unreadable=True, num_workers=1, device="cpu")
     assert [len(images) for images, _ in loader] == [3] and list(loader.skipped) == [0]
+
+
+@pytest.mark.parametrize("kind", [FUSED["ImageFolder"], PARTLY["subclass"]], ids=["converted", "called"])
+def test_a_dataset_may_get_other_samples_between_epochs(photos, kind):
+    subset, _ = random_split(kind(photos), [4, 6])
+    loader = fa.Loader(subset, 4, device="cpu")
+    for indices in ([9, 8, 1, 0], [2, 3, 4, 5, 6], [7]):
+        list(loader)
+        subset.indices = indices
+        assert len(loader) == len(DataLoader(subset, 4))
+        assert_like_dataloader(loader, subset)
+    subset.dataset.samples = subset.dataset.samples[::-1]
+    assert_like_dataloader(loader, subset)
