@@ -67,3 +67,15 @@ def test_batches_are_what_the_transforms_make_of_the_files(load, numbered, devic
         expected = mixer(*expected, draws=draws) if mixer else expected
         torch.testing.assert_close(labels, expected[1])
         torch.testing.assert_close(images, expected[0], atol=1 / 255, rtol=0)
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "bicubic", "random"])
+@pytest.mark.parametrize("crops", [False, True])
+def test_each_filter_gives_what_it_gives_on_a_single_image(load, mixed, interpolation, crops):
+    root, originals = mixed
+    resize = (fa.RandomResizedCrop if crops else fa.Resize)(48, interpolation=interpolation)
+    transform = fa.Compose([resize, fa.CenterCrop(40)])
+    loader = load(root, 1, transform=transform, seed=2, limit=7)
+    for images, labels, draws in [*loader.with_draws(), *loader.with_draws()]:
+        expected = transform(reference.pil_to_tensor(originals[labels[0]])[None], draws=draws)
+        assert_within(everything([(images, labels)])[0], expected.permute(0, 2, 3, 1), (1, 0.01))

@@ -12,6 +12,8 @@ import psutil
 import pytest
 import torch
 from PIL import Image
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
 
 import fastaug as fa
 from fastaug.kernels import dispatch
@@ -122,6 +124,49 @@ def test_each_stage_follows_its_own_back_end_in_any_dtype(numbered, dtype, trans
 def test_other_peoples_callables_run_after_the_graph(numbered):
     options = {"transform": lambda images: 1 - images, "mixer": fa.CutMix(3, backend="dali"), "size": 12}
     assert_same(loader(numbered(23), **options), loader(numbered(23), "stream", **options))
+
+
+STEPS = {
+    "bicubic": lambda: [fa.RandomResizedCrop(24, interpolation="bicubic"), fa.RandomVerticalFlip()],
+    "nearest": lambda: [fa.Resize((24, 24), interpolation="nearest"), fa.RandomErasing(value="random")],
+    "timm": lambda: [
+        fa.create_transform(
+            24, is_training=True, interpolation="bicubic", auto_augment="rand-m9-mstd0.5", re_prob=0.5
+        )
+    ],
+    "affine": lambda: [fa.CenterCrop(20), fa.RandomAffine(20, shear=5, interpolation="bicubic")],
+    "choice": lambda: [fa.CenterCrop(20), fa.RandomChoice([fa.Op("invert"), fa.RandomVerticalFlip(1)])],
+    "erasing": lambda: [fa.CenterCrop(20), fa.RandomErasing()],
+    "foreign": lambda: [fa.CenterCrop(20), lambda image: image.roll(3, -1)],
+}
+
+
+@pytest.mark.parametrize("backend", [None, "dali"])
+@pytest.mark.parametrize("name", STEPS)
+def test_what_dali_cannot_do_runs_after_its_graph(folder, device, name, backend):
+    def epochs(pipeline, backend, device):
+        mixer = fa.Mixup(7, cutmix_alpha=1, mode="elem", label_smoothing=0.1, backend=backend)
+        transform = fa.Compose(STEPS[name](), backend=backend)
+        batches = loader(folder, pipeline, transform=transform, mixer=mixer, device=device)
+        assert batches.pipeline == pipeline
+        images, targets = zip(*batches, *batches, strict=True)
+        assert transform.backend == backend and images[0].device.type == torch.device(device).type
+        return torch.cat(images).cpu(), torch.cat(targets).cpu()
+
+    (images, targets), (expected, wanted) = epochs("dali", backend, device), epochs("stream", None, "cpu")
+    torch.testing.assert_close(targets, wanted)
+    if device.type == "cuda":
+        assert 255 * (images - expected).abs().mean() <= 5 * NVJPEG_MEAN  # normalising enlarges a level
+    else:
+        torch.testing.assert_close(images, expected)
+
+
+def test_a_dataset_keeps_its_transform_and_dali_decodes_for_it(folder):
+    steps = [transforms.RandomResizedCrop(24, interpolation=transforms.InterpolationMode.BICUBIC)]
+    dataset = ImageFolder(
+        folder, transforms.Compose([*steps, transforms.ToTensor(), transforms.RandomErasing()])
+    )
+    assert_same(loader(dataset), loader(dataset, "stream"))
 
 
 class Pictures(torch.utils.data.Dataset):

@@ -126,6 +126,15 @@ def test_a_jpeg_that_only_pillow_accepts_is_read_by_pillow(jpegs, size):
     assert np.array_equal(ours[14], theirs[14]) and not np.array_equal(ours[13], theirs[13])
 
 
+@pytest.mark.parametrize("size", [None, 16])
+def test_a_file_without_a_lease_gives_the_same_batches(jpegs, tmp_path, size):
+    pack(jpegs, raw := tmp_path / "raw.beton", encoding="raw")
+    for path in (jpegs, raw):
+        expected = list(fa.Loader(path, 8, pipeline="ffcv", size=size))
+        with open(path, "r+b"):  # Linux grants none on a file that is open for writing
+            assert_same(fa.Loader(path, 8, pipeline="ffcv", size=size), expected)
+
+
 def test_a_file_that_is_cut_between_epochs_is_an_error(jpegs):
     loader = fa.Loader(jpegs, 8, pipeline="ffcv")
     list(loader)
