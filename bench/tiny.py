@@ -61,6 +61,13 @@ _SIZES: dict[str, dict[str, Any]] = {
         "_OPTIONS": ["--version"],
     },
     "wide.formats": {"_PHOTOS": _PHOTOS, "_BATCH": _BATCH, "_GROWN": ()},
+    "wide.swap": {
+        "_BATCH": 16,
+        "_BATCHES_PER_THREAD": 1,
+        "_LARGE_SIZE": (1500, 1500),
+        "_LARGE_FILES": 1,
+        "_PRETRAINED": False,
+    },
     "wide.memory": {"_PHOTOS": _PHOTOS},
     "wide.methods": {"_USUAL": _anywhere((_MODEL, 8)), "_OTHERS": _anywhere([]), "METHODS": ["trades"]},
     "wide.attacks": {
