@@ -225,6 +225,7 @@ class FfcvPipeline:
                 "make them with: fastaug pack --data SOURCE --out FOLDER"
             )
         self.job, self._source = job, job.source
+        self._idle: dict[tuple[int, int], list[Buffer]] = {}  # the last epoch's, since new pages are slow
         fields: dict[str, list[_Decoder] | None] = dict.fromkeys(job.source.fields)
         fields[job.source.fields[job.source.image_field]] = [_Decoder(job, job.source)]
         compiling = Compiler.is_enabled
@@ -252,12 +253,15 @@ class FfcvPipeline:
             source.check_unchanged(source.beton)
         per_load = max(1, int(_PIXELS_PER_LOAD / (epoch.batch_size * job.most_pixels)))
         loads = epoch.merged(per_load)
-        side_stream = side_stream_for(job.device)
         # One buffer is being filled and one is in use, beside those in the queue.
         count = min(self._loader.batches_ahead + 2, len(loads))
-        ring = [Buffer(job, min(loads.batch_size, len(epoch.indices)), side_stream) for _ in range(count)]
+        length = min(loads.batch_size, len(epoch.indices))
+        if (ring := self._idle.pop((count, length), None)) is None:
+            side_stream = side_stream_for(job.device)
+            ring = [Buffer(job, length, side_stream) for _ in range(count)]
         with closing(_Reader(self._loader, job, source, loads, ring)) as reader:
             parts = zip(reader.framed(), epoch.sizes_within(per_load), strict=True)
             framed = (images for load, sizes in parts for images in load.split_with_sizes(sizes))
             for request, images in zip(epoch, framed, strict=True):
                 yield job.finish_read(request, _apart(images) if job.only_frames else images)
+        self._idle = {(count, length): ring}
