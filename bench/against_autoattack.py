@@ -36,7 +36,9 @@ def stock_autoattack(model: nn.Module, loader: fa.Loader, eps: float, norm: str)
             logits, device=loader.device, eps=eps, norm=norm.capitalize(), seed=0
         )
         for targeted in (attack.apgd_targeted, attack.fab):
-            targeted.n_target_classes = min(targeted.n_target_classes, model(images[:1].contiguous()).shape[1] - 1)
+            targeted.n_target_classes = min(
+                targeted.n_target_classes, model(images[:1].contiguous()).shape[1] - 1
+            )
         _, guesses = attack.run_standard_evaluation(images.contiguous(), labels, batch_size=BATCH_SIZE)
     return (guesses == labels).numpy(force=True)
 
@@ -62,7 +64,8 @@ def measured(model: nn.Module, attack: Callable[[], np.ndarray]) -> tuple[np.nda
 
 
 def compare(model: nn.Module, loader: fa.Loader, eps: float, norm: str) -> dict[str, Any]:
-    model, signs = model.to(loader.device).eval().requires_grad_(False), []
+    model = model.to(loader.device).eval().requires_grad_(False)
+    signs: list[str] = []
 
     def worst_case() -> np.ndarray:
         result = fa.evaluate(model, loader, measures=["worst_case"], eps=eps, norm=norm)

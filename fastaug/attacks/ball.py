@@ -1,5 +1,6 @@
 """The images that an attack may choose from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -53,7 +54,7 @@ class Ball:
         """The step of size 1, in this norm, that gains most."""
         return gradient.sign() if self.norm == "linf" else unit_length(gradient.nan_to_num(0))
 
-    def noise(self, draw: Any) -> Tensor:
+    def noise(self, draw: Callable[[int], Tensor]) -> Tensor:
         count, channels, height, width = self.images.shape
         return draw(height * width * channels).view(count, height, width, channels).permute(0, 3, 1, 2)
 

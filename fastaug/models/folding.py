@@ -25,7 +25,7 @@ class _Unusual(Exception):
     """A block is not as its class makes it, so it must run as it is."""
 
 
-def _is_altered(layer: nn.Module) -> bool:
+def _is_altered(layer: Any) -> bool:
     return "forward" in vars(layer) or any(getattr(layer, name) for name in _HOOKS)
 
 

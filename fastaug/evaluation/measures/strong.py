@@ -46,6 +46,7 @@ _ESCALATED = (
     Round((Phase("square", 1000), Phase("cosine", 50, 0.5)), 0.3, aimed=False),
     Round((Phase("cosine", 100),), 0.12, restarts=8),
     Round((Phase("square", 5000), Phase("cosine", 50, 0.5)), 0.08, aimed=False),
+    Round((Phase("square", 5000), Phase("cosine", 50, 0.5)), 0.03, within=0.1, restarts=4, aimed=False),
 )
 _FEWEST_PAIRS = 4
 _PAYING_SHARE = 0.1  # of a round's pairs were broken
@@ -132,7 +133,7 @@ class StrongAttack:
         ) as advance:
             leads = collect(refilled(self._trial_batches(places), loader.batch_size), run, advance)
         np.maximum.at(self._leads, (places, columns), leads[:, 0])
-        np.maximum.at(self._leads, (places, 0), leads[:, 1])
+        np.maximum.at(self._leads[:, 0], places, leads[:, 1])
         self.standing[places[np.isposinf(leads[:, 1])]] = False
         return leads[:, 0].reshape(pairs, restarts)
 
@@ -175,7 +176,8 @@ class StrongAttack:
         places, steady = np.flatnonzero(self.standing), np.ones_like(standing)
         self._try(_OPENING, places, np.zeros_like(places))
         opening = self._leads[:, 0].copy()
-        self._try(_SURVEY, *np.nonzero(self.standing[:, None] & (self._rivals != ANY_CLASS)), from_clean=True)
+        places, columns = np.nonzero(self.standing[:, None] & (self._rivals != ANY_CLASS))
+        self._try(_SURVEY, places, columns, from_clean=True)
         for each in _ORDINARY:
             self._play(each)
         # A randomised model's restarts always disagree, and its noise defeats Square.
