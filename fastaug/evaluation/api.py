@@ -18,7 +18,7 @@ from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Sub
 from fastaug.evaluation.worst_case import Findings
 from fastaug.models.parallel import without_ddp
 from fastaug.pipelines import Loader
-from fastaug.pipelines.presets import evaluation_loader
+from fastaug.pipelines.presets import Preprocessing, evaluation_loader
 
 BATCH_SIZE = 128
 _EPS = 0.031
@@ -39,10 +39,10 @@ def _loader(data: Any, classes: Sequence[str] | None, **options: Any) -> tuple[L
     return evaluation_loader(source, **options, **own_share()), "test" if held_out else "all"
 
 
-def _own_preprocessing(model: nn.Module) -> Any:
+def _own_preprocessing(model: nn.Module) -> Preprocessing | None:
     """How a model that fastaug made wants its images framed. Another model may use the name for a layer."""
     found = getattr(without_ddp(model), "preprocessing", None)
-    return found if isinstance(getattr(found, "size", None), int) and not callable(found) else None
+    return found if isinstance(found, Preprocessing) else None
 
 
 def _ball(eps: float | None, norm: str | None, attacks: Any) -> tuple[float, str]:
@@ -68,7 +68,7 @@ def evaluate(
     corruption_limit: int | None = None,
     transfer_from: Mapping[str, nn.Module] | None = None,
     seed: int = 0,
-    size: int | None = None,
+    size: int | Preprocessing | None = None,
     classes: Sequence[str] | None = None,
     pixel_range: tuple[float, float] | None = None,
     skip_unreadable: bool = False,

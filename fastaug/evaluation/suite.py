@@ -25,6 +25,7 @@ from fastaug.evaluation.samples import Chunk, Samples
 from fastaug.evaluation.worst_case import OCCLUSIONS, OWN, UNBOUNDED, Findings, same_set, transfer_test
 from fastaug.kernels.draws import derive_seed
 from fastaug.models.randomness import seeded_generators
+from fastaug.pipelines.presets import Preprocessing
 
 DEFAULT_MEASURES = ("clean", *adversarial.PAPER_ATTACKS, "transfer", "occlusion", "worst_case")
 MEASURES = (*DEFAULT_MEASURES, "autoattack")
@@ -77,7 +78,7 @@ class Request:
                 )
 
     def corruption_set(
-        self, samples: Samples, size: int | None, limit: int | None
+        self, samples: Samples, size: int | Preprocessing | None, limit: int | None
     ) -> GeneratedSet | PublishedSet | None:
         if self.corruptions is None:
             return None

@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import fastaug as fa
 from fastaug.evaluation import DEFAULT_MEASURES
+from fastaug.pipelines.presets import Preprocessing
 from tests.evaluation.problems import Linear, convnet, problem, save_folders
 
 IMAGES, LABELS, PATTERNS = problem(40)
@@ -180,3 +181,11 @@ def test_the_process_is_left_as_it_was_under_old_and_new_precision_settings():
     command = [sys.executable, "-m", "tests.evaluation.process_state"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_model_gets_the_preprocessing_that_it_carries():
+    model, large = Linear(), (IMAGES.repeat_interleave(2, 2).repeat_interleave(2, 3), LABELS)
+    model.preprocessing = Preprocessing(8, resize=16)
+    middle = large[0][..., 4:12, 4:12].contiguous()
+    assert fa.evaluate(model, large, measures=[]) == fa.evaluate(Linear(), (middle, LABELS), measures=[])
+    assert fa.evaluate(model, large, measures=[], size=8) == fa.evaluate(Linear(), large, measures=[], size=8)
