@@ -15,7 +15,7 @@ from fastaug.evaluation.results import CORRUPTIONS, SEVERITIES
 from fastaug.evaluation.samples import batches, collect
 from fastaug.pipelines import Loader, open_source
 from fastaug.pipelines.decode.picture import naming
-from fastaug.pipelines.presets import evaluation_loader
+from fastaug.pipelines.presets import Preprocessing, evaluation_loader
 from fastaug.pipelines.sources.arrays import ArraySource
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.folders import subfolders
@@ -84,7 +84,7 @@ class PublishedSet:
     """All that can be checked quickly is checked on opening, before any costly work."""
 
     def __init__(
-        self, path: str | os.PathLike[str], clean: Loader, size: int | None, limit: int | None
+        self, path: str | os.PathLike[str], clean: Loader, size: int | Preprocessing | None, limit: int | None
     ) -> None:
         self._folder = folder = _find(Path(os.path.abspath(Path(path).expanduser())))
         self.source, self.path, self.types = folder.name, str(folder), _types_in(folder)
