@@ -9,9 +9,13 @@ from fastaug.kernels.numba.resize import resize_image
 from fastaug.kernels.plan import FILTER_REACH, Filter, FramePlan
 from fastaug.pipelines.decode.picture import Picture
 
-# A picture is reduced only so far that the filter still shrinks it by this factor. The result then stays
-# within half a level on average of the full picture's, also where a photograph has fine detail throughout.
+# A picture is reduced only so far that the filter still shrinks it by this factor, and only if it is mild
+# enough. The result then stays within half a level on average of the full picture's.
 _LEFT_TO_THE_FILTER = 2.75
+# Measured limits for the steps between neighbouring reduced pixels: their root mean square, and the mean of
+# those that end at black or white. Finely detailed photographs come to 25 and 0.5, and print to 45 and 6.
+_ROUGHEST, _MOST_CLIPPED = 26.0, 2.0
+_PROBED_ROWS = np.arange(48) * 0.618034 % 1  # as shares of the height, in step with no pattern
 _SCALES = (4, 2)
 _REACH = np.array(FILTER_REACH)
 # By EXIF orientation: whether the upright picture is the stored one transposed, and the axes then reversed.
@@ -47,6 +51,19 @@ def _as_stored(rectangle: Sequence[float], picture: Picture) -> list[float]:
     return [moved[at] for at in (1, 0, 3, 2)] if transposed else moved
 
 
+def _is_mild(pixels: np.ndarray, shrinkage: float) -> bool:
+    """Whether these reduced pixels can stand for the full ones under a filter that shrinks them so much."""
+    rows = (_PROBED_ROWS * (len(pixels) - 1)).astype(int)
+    upper, lower = pixels[rows], pixels[rows + 1]
+    squares = clipped = 0.0
+    for first, second in ((upper, lower), (upper[:, 1:], upper[:, :-1])):
+        low, high = np.minimum(first, second), np.maximum(first, second)
+        steps = high - low
+        squares += np.square(steps, dtype=np.float32).mean() / 2
+        clipped += steps[(low == 0) | (high == 255)].sum() / steps.size / 2
+    return squares**0.5 <= _ROUGHEST * (shrinkage / _LEFT_TO_THE_FILTER) ** 1.5 and clipped <= _MOST_CLIPPED
+
+
 def _framed_from_reduced(
     picture: Picture, window: Sequence[int], box: Sequence[float], filter: int, out: np.ndarray
 ) -> bool:
@@ -56,7 +73,8 @@ def _framed_from_reduced(
         return False
     y, x, height, width = (each / scale for each in _as_stored(window, picture))
     top, left, bottom, right = math.floor(y), math.floor(x), math.ceil(y + height), math.ceil(x + width)
-    if (pixels := picture.reduced(scale, (top, left, bottom, right))) is None:
+    pixels = picture.reduced(scale, (top, left, bottom, right))
+    if pixels is None or not _is_mild(pixels[top:bottom, left:right], shrinkage / scale):
         return False
     transposed, reversed_axes = _TURNS[picture.orientation]
     target = np.flip(out, reversed_axes).swapaxes(0, int(transposed))

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 import fastaug as fa
 from bench.harness.corpora import mosaic
@@ -14,7 +14,7 @@ from fastaug.kernels.numba.resize import resize_image
 from fastaug.kernels.plan import Filter, FramePlan
 from fastaug.pipelines.decode.frames import frame_all
 from fastaug.pipelines.decode.picture import Picture
-from tests.pipelines.samples import assert_same, encoded, everything, write
+from tests.pipelines.samples import assert_same, encoded, everything, noise, write
 
 TOLERANCE = 0.5
 PILLOWS = {Filter.BILINEAR: Image.BILINEAR, Filter.BICUBIC: Image.BICUBIC, Filter.NEAREST: Image.NEAREST}
@@ -41,12 +41,13 @@ def pillows(image, crops, filter, size):
 @pytest.mark.parametrize("filter", list(Filter), ids=lambda filter: filter.name)
 def test_crops_of_every_scale_of_twelve_megapixels_keep_the_tolerance(photograph, filter):
     data, generator = encoded(photograph(3000, 4000), "JPEG", quality=90), np.random.default_rng(filter)
-    sides = [900, 1232, 1700, 2464, 3000]  # the second and the fourth are the least that take a scale
+    sides = [900, 1232, 1700, 2464, 3000]  # the second and the fourth are the least that may be reduced
     crops = [(*generator.integers((3001 - side, 4001 - side)), side, side) for side in sides]
     expected = pillows(Image.open(io.BytesIO(data)), crops, filter, (224, 224))
     errors = np.abs(framed(data, crops, filter, (224, 224)) - expected)
     assert errors.mean((1, 2, 3)).max() <= (0 if filter == Filter.NEAREST else TOLERANCE)
-    assert errors[0].max() <= 1 and (filter == Filter.NEAREST or errors[1:].max((1, 2, 3)).min() > 1)
+    was_reduced = errors.max((1, 2, 3)) > 1
+    assert was_reduced[::2].tolist() == [False] + 2 * [filter != Filter.NEAREST]
 
 
 @pytest.mark.parametrize(
@@ -88,6 +89,20 @@ def test_small_and_unusual_files_are_decoded_in_full(photograph, size, mode, opt
     expected, crop = np.empty((32, 32, 3), np.uint8), (0, 0, *size)
     resize_image(np.asarray(Image.open(io.BytesIO(data)).convert("RGB")), crop, crop, expected)
     assert np.array_equal(framed(data, [crop], Filter.BILINEAR, (32, 32))[0], expected)
+
+
+@pytest.mark.parametrize("kind", ["print", "grey print", "noise"])
+def test_harsh_pictures_keep_the_tolerance_too(kind):
+    paper, ink = (215, 35) if kind == "grey print" else (255, 0)
+    image = Image.new("L", (1500, 1400), paper)
+    for top in range(0, image.height, 50):
+        ImageDraw.Draw(image).text((0, top), "Sharp letters, black on white. " * 4, ink, font_size=36)
+    data = encoded(noise(1400, 1500) if kind == "noise" else image, "JPEG", quality=90)
+    crops = [(7, 51, side, side) for side in (331, 661, 1390)]
+    expected = pillows(Image.open(io.BytesIO(data)), crops, Filter.BILINEAR, (60, 60))
+    assert (
+        np.abs(framed(data, crops, Filter.BILINEAR, (60, 60)) - expected).mean((1, 2, 3)).max() <= TOLERANCE
+    )
 
 
 @pytest.fixture(scope="module")
