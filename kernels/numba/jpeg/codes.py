@@ -1,5 +1,6 @@
 """A JPEG's Huffman codes: tables for them, and reading a block's coefficients or passing over them."""
 
+import numpy as np
 from numpy import int16, int64, ndarray, uint64
 
 from fastaug.kernels.numba.runtime.jit import inlined, kernel
@@ -124,19 +125,19 @@ def reader_at(data: ndarray, byte: int) -> tuple:
 
 
 @inlined
-def is_past(reader: tuple, byte: int) -> bool:
+def is_past(reader: tuple, byte: int) -> np.bool_:
     return 8 * int64(reader[2]) - int64(reader[1]) > 8 * byte
 
 
 @inlined
-def _after(reader: tuple, code: int) -> tuple:
+def _after(reader: tuple, code: int64) -> tuple:
     bits, count, at = reader
     length = uint64(code & 63)
     return bits << length, count - length, at
 
 
 @inlined
-def _code(table: ndarray, bits: int) -> int:
+def _code(table: ndarray, bits: int) -> int64:
     code = table[uint64(_SHORTS) + (bits >> uint64(64 - _SHORT))]
     if not code:
         long = int64(bits >> uint64(64 - _LONGEST)) - table[_FIRST_LONG]
@@ -168,5 +169,5 @@ def read_block(data: ndarray, reader: tuple, table: ndarray, place: int, kept: i
         code = int64(table[uint64(_RUNS) + (reader[0] >> uint64(64 - _SHORT))])
         if place + (code >> 16) >= 64:  # a full block has no code for its end, so the run may go past it
             code = _code(table, reader[0])
-        reader, place = _after(_refilled(data, reader), code), place + (code >> 8 & 255)
+        reader, place = _after(_refilled(data, reader), code), place + int(code >> 8 & 255)
     return reader, place < NO_CODE

@@ -48,7 +48,7 @@ def _passes(source: ndarray, lines: int, apart: int, step: int, count: int, shif
 
 
 @kernel
-def _is_tame(values: ndarray) -> bool:
+def _is_tame(values: ndarray) -> np.bool_:
     bits = int32(0)
     for at in range(len(values)):
         bits = int32(bits | int32(values[at] + _LARGEST))
@@ -56,7 +56,7 @@ def _is_tame(values: ndarray) -> bool:
 
 
 @inlined
-def _level(value: int) -> int:
+def _level(value: int) -> uint8:
     return uint8(min(max(int32(value), int32(0)), int32(255)))
 
 
