@@ -65,6 +65,9 @@ class Loader:
     Under torchrun each rank gets its own share, unless `rank` and `world_size` say otherwise. A Loader is
     not a DataLoader, so Lightning and Accelerate leave that share alone. `num_workers` counts decoder
     threads, or worker processes if a Dataset's own code has to run.
+
+    `split` is "train", "val" or "test". `pipeline` chooses how the batches are made, and is best left alone.
+    With `skip_unreadable`, damaged files are left out and listed in `skipped`.
     """
 
     _sampling: Sampling | None = None

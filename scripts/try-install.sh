@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs fastaug as a new user would, outside the checkout, and runs the README's code and every example.
+# Installs fastaug as a new user would, outside the checkout, and runs the docs' commands and every example.
 # The argument is what pip installs, such as a git URL. By default it is a wheel built from this checkout.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
@@ -30,20 +30,30 @@ for split in ("train", "test"):
         Image.new("RGB", (32, 32), (level,) * 3).save(folder / f"{level}.jpg")
 PYTHON
 small="--data path/to/images --model wrn-10-1 --batch-size 8"
-blocks() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/p" "$root/README.md" | grep -v '^```'; }
+blocks() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/p" "$root/$2" | grep -v '^```'; }
+commands() { blocks bash "$1" | grep -E '^(fastaug|torchrun) '; }
 
-blocks python | python -
-blocks bash | grep -E '^(fastaug|torchrun) ' | sed \
+{ echo 'root = "path/to/images/train"'; blocks python README.md; } | python -
+commands README.md | sed \
     -e "s|--nproc-per-node 4|--standalone --local-addr 127.0.0.1 --nproc-per-node 2|" \
     -e "s|train --data cifar10|train $small --epochs 1 --device cpu|" \
     -e "s|bench --data cifar10|bench $small --seconds 0.05|" \
     -e "s|--data cifar10|--data path/to/images|" | bash -ex
 
-pip install --quiet --no-compile accelerate lightning timm
+# Two of the walkthroughs, at a tiny size. The tests run the third, which is in Python.
+pip install --quiet --no-compile timm onnx onnxruntime onnxscript opencv-python-headless scikit-image
+pip install --quiet --no-compile --no-deps imagecorruptions-imaug
+commands docs/robust-classifier.md | sed \
+    -e "s|my/photos|path/to/images/train|" -e "s|--size [0-9]*|--size 32 --epochs 1|" | bash -ex
+blocks python docs/robust-classifier.md | sed "s|my/new-photo.jpg|path/to/images/test/dark/0.jpg|" | python -
+commands docs/reproduce-the-papers.md | sed \
+    -e "s|^torchrun .* -m ||" -e "s|study cifar10|& --steps 1|" -e "s|\$| $small --epochs 1 --limit 8|" | bash -ex
+
+pip install --quiet --no-compile accelerate lightning
 for example in "$root"/examples/*.py; do
     cp "$example" example.py
     data=path/to/images
     [[ $example == *keep_dataloader* ]] && data+=/train
     python example.py "$data" --epochs 1 --batch-size 16
 done
-echo "The README and the examples ran on $1"
+echo "The README, the walkthroughs and the examples ran on $1"

@@ -19,7 +19,7 @@ from fastaug.methods.base import Batch, DataShape
 from fastaug.training.cuda_graphs import WARM_UP_CALLS
 from fastaug.training.learner import Learner
 from fastaug.training.selfcheck import choose_fast_paths
-from fastaug.training.spec import resolve
+from fastaug.training.settings.spec import resolve
 
 _LONG_RUN = 10**6  # steps
 _UNLABELLED_SHARE = 7 / 8

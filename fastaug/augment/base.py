@@ -228,9 +228,10 @@ def _as_transforms(given: Iterable[Any]) -> list[Transform]:
 
 
 class Compose(Transform):
-    """Transforms in sequence, fused into as few passes as possible. Its seed serves members without one.
+    """Apply transforms one after another, fused into as few passes over the images as possible.
 
-    Members may also be torchvision's or timm's, which are converted, or any function of one image.
+    Members may also be torchvision's or timm's, which are converted, or any function of one image. A member
+    that has no seed of its own draws from this one's.
     """
 
     def __init__(

@@ -136,7 +136,10 @@ def _kernel_size(name: str, value: object) -> Size:
 
 
 class GaussianBlur(Transform):
-    """Blur each image with a uniform sigma. `kernel_size` is one odd number, or (width, height)."""
+    """Blur each image, with a standard deviation that is drawn for it from the range `sigma`.
+
+    `kernel_size` is one odd number, or (width, height).
+    """
 
     kernel_size = Setting(_kernel_size)
     sigma = Setting(checks.interval, MIN_SIGMA, 1 / MIN_SIGMA)

@@ -239,7 +239,10 @@ class ResizeMix(Mixer):
 
 
 class FMix(Mixer):
-    """Mask with the highest values of smooth random noise (Harris et al., 2020)."""
+    """Paste irregular blobs of another image of the batch over each image (Harris et al., 2020).
+
+    A larger `decay_power` makes the blobs smoother.
+    """
 
     shapes = _only(Shape.NOISE)
 

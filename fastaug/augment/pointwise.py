@@ -18,9 +18,10 @@ Fill = float | Sequence[float] | None
 
 
 class Op(Transform):
-    """One fixed op on every image, with its magnitude in Pillow's units.
+    """Apply one fixed op, such as "rotate" or "equalize", to every image.
 
-    Besides the names in `OPS` it takes "flip", and "cutout" with the side of a centred square.
+    `magnitude` is in the units that Pillow uses for that op. An unknown name gets an error that lists them
+    all. "cutout" takes the side of a centred square.
     """
 
     name = Setting(lambda _, name: checks.choice("op", name, OP_LIMITS))
@@ -87,9 +88,9 @@ def _for_channels(name: str, values: object, check: Callable[[str, object], floa
 
 
 class Normalize(Transform):
-    """(pixels in [0, 1] - mean) / std, fused into the last store. uint8 images come out as float32.
+    """Subtract `mean` from pixels in [0, 1] and divide by `std`, at no extra pass over the images.
 
-    `inplace` allows overwriting the input, which is never needed.
+    uint8 images come out as float32. `inplace` allows overwriting the input, which is never needed.
     """
 
     mean = Setting(_for_channels, checks.number)

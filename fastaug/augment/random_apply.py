@@ -31,7 +31,7 @@ def _keeps_shape(inside: Draft, batch: Draft) -> bool:
 
 
 class RandomApply(Transform):
-    """Give each image all of `transforms` with probability `p`. Its seed serves members without one."""
+    """With probability `p`, apply all of `transforms` to an image. Each image is decided separately."""
 
     p = PROBABILITY
 

@@ -23,7 +23,7 @@ from fastaug.training.data import OwnData, RunData
 from fastaug.training.learner import training_on
 from fastaug.training.pixel_check import with_proven_pixels
 from fastaug.training.selfcheck import choose_fast_paths
-from fastaug.training.spec import resolve
+from fastaug.training.settings.spec import resolve
 
 Finding = tuple[str, str]  # a verdict, and what it is about
 OK, FOUND, ABSENT, SKIPPED, PROBLEM = "ok", "found", "absent", "skipped", "PROBLEM"

@@ -14,8 +14,8 @@ from fastaug.evaluation.named_models import evaluate_named
 from fastaug.evaluation.run_folders import run_name
 from fastaug.evaluation.summary import transfer_matrix
 from fastaug.models.timm_models import is_timm
-from fastaug.training.options import FIELDS
-from fastaug.training.recipes import FINE_TUNING
+from fastaug.training.settings.options import FIELDS
+from fastaug.training.settings.recipes import FINE_TUNING
 
 _WITHOUT_A_RUN = ("pretrained", "weights", "size", "classes")
 

@@ -12,10 +12,10 @@ from fastaug.common.ranks import is_main
 from fastaug.evaluation import DEFAULT_MEASURES, check_corruptions, evaluate_runs
 from fastaug.evaluation.api import BATCH_SIZE
 from fastaug.evaluation.suite import GENERATED
-from fastaug.training.options import Options, flag
-from fastaug.training.recipes import RECIPES
 from fastaug.training.registry import unread
-from fastaug.training.spec import filled_in, resolve, spelt_out
+from fastaug.training.settings.options import Options, flag
+from fastaug.training.settings.recipes import RECIPES
+from fastaug.training.settings.spec import filled_in, resolve, spelt_out
 from fastaug.training.trainer import train
 
 Flags = flags(

@@ -6,9 +6,9 @@ from typing import Annotated, Any, get_type_hints
 from tyro.conf import OmitArgPrefixes, arg
 
 from fastaug.common import checks
-from fastaug.training.config_file import with_file
-from fastaug.training.options import FIELDS, GROUPS, names
-from fastaug.training.spec import SYNTHETIC
+from fastaug.training.settings.config_file import with_file
+from fastaug.training.settings.options import FIELDS, GROUPS, names
+from fastaug.training.settings.spec import SYNTHETIC
 
 RECIPE = "Named settings, such as cifar100, dualaug-cifar10, fixmatch-250 or simsiam-cifar10."
 CONFIG = "A TOML file of options, such as a run's config.toml. Flags take precedence over it."

@@ -17,7 +17,11 @@ _THE_TRAINERS_FIGURES = ("epoch", "loss", "accuracy", "images_per_s", "data_wait
 
 @dataclass(frozen=True)
 class Batch:
-    """What a method is given at each step."""
+    """What a method's `prepare` is given at each step.
+
+    `images` are floats in [0, 1], and `views` holds them by name. `labels` are class ids or soft labels.
+    `draws` gives each sample's random numbers, and `indices` its place in the source.
+    """
 
     views: Mapping[str, Tensor]  # floats in [0, 1]; usually just one, called "images"
     labels: Tensor  # class ids (N,), or soft labels (N, classes)

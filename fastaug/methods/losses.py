@@ -35,6 +35,9 @@ def kl_divergence(logits: Tensor, other_logits: Tensor) -> Tensor:
 
 
 def js_divergence(logits: Tensor, *other_logits: Tensor) -> Tensor:
-    """The mean of KL(p || m) over two or more predictions p, whose mean is m. All get gradients."""
+    """The Jensen-Shannon divergence of two or more batches of logits, averaged over the batch.
+
+    It is the mean KL divergence of each prediction from their average. All of them get gradients.
+    """
     log_p = widened(torch.stack([logits, *other_logits])).log_softmax(2)
     return _mean_kl(log_p, log_p.logsumexp(0) - math.log(len(log_p)))

@@ -114,7 +114,10 @@ def _features(name: str, channels: int) -> tuple[nn.Module, int]:
 
 
 def create_model(name: str, num_classes: int = 10, *, channels: int = 3) -> Classifier:
-    """A new, channels-last model of one of the `MODEL_NAMES`, for any image size."""
+    """A new, channels-last model that takes pixels in [0, 1], at any image size.
+
+    `name` is "wrn-D-K" (such as "wrn-34-10"), "preact-resnet18", "resnet18", "resnet18-cifar" or "resnet50".
+    """
     num_classes, channels = checks.integer("num_classes", num_classes), checks.integer("channels", channels)
     model = Classifier(*_features(name, channels), num_classes, channels)
     return model.to(memory_format=torch.channels_last)

@@ -10,9 +10,9 @@ from fastaug.common import checks
 from fastaug.kernels.draws import Draws
 from fastaug.methods.dualaug import DualAug
 from fastaug.preview.grid import Row
-from fastaug.training.options import RunSpec, checked
 from fastaug.training.registry import METHODS
-from fastaug.training.spec import DEFINING, identity, resolve
+from fastaug.training.settings.options import RunSpec, checked
+from fastaug.training.settings.spec import DEFINING, identity, resolve
 
 logger = logging.getLogger("fastaug")
 

@@ -26,10 +26,10 @@ from fastaug.profiler.user_inputs import OwnLoader
 from fastaug.profiler.workload import Workload
 from fastaug.reports.text import printable
 from fastaug.runs.folder import placeholder
-from fastaug.training.config_file import with_file
 from fastaug.training.learner import training_on
-from fastaug.training.options import RunSpec
-from fastaug.training.spec import resolve
+from fastaug.training.settings.config_file import with_file
+from fastaug.training.settings.options import RunSpec
+from fastaug.training.settings.spec import resolve
 
 SECONDS = 1.5
 _MOST_SECONDS = 3600

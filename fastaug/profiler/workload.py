@@ -32,9 +32,9 @@ from fastaug.profiler.user_inputs import copied, logit_count
 from fastaug.training import batches
 from fastaug.training.cuda_graphs import Graphed
 from fastaug.training.learner import Learner, OwnParts
-from fastaug.training.options import RunSpec
 from fastaug.training.registry import METHODS
 from fastaug.training.selfcheck import choose_fast_paths
+from fastaug.training.settings.options import RunSpec
 
 MEMORY = "memory"  # stands for the pipeline where the images need no reading
 _MOST_CALLED = 2048  # samples of a Dataset whose labels can only be found by calling it

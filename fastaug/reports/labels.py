@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fastaug.reports.text import without_folders
-from fastaug.training.options import DualAug, Policy, Probe, RunSpec, names
-from fastaug.training.spec import as_read, method_defaults
+from fastaug.training.settings.options import DualAug, Policy, Probe, RunSpec, names
+from fastaug.training.settings.spec import as_read, method_defaults
 
 Settings = Mapping[str, Any]
 WEIGHTS = {"augrmixat": {"lambda1": "λ₁", "lambda2": "λ₂"}, "trades": {"beta": "1/λ"}}

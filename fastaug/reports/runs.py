@@ -13,8 +13,8 @@ from fastaug.evaluation.results import Evaluation, read_evaluations
 from fastaug.reports import labels
 from fastaug.reports.text import grouped, without_folders
 from fastaug.runs.folder import Run
-from fastaug.training.options import Runtime, names
 from fastaug.training.registry import unread
+from fastaug.training.settings.options import Runtime, names
 
 CURVES = ("accuracy", "loss", "images_per_s")
 _OWN_FIGURES = ("heavy_kept", "confident", "similarity")  # which only some methods log

@@ -19,7 +19,7 @@ from fastaug.pipelines.holding_out import Pool
 from fastaug.pipelines.job import BatchTransform
 from fastaug.pipelines.order import index_of
 from fastaug.pipelines.presets import every_image_of
-from fastaug.training.options import RunSpec
+from fastaug.training.settings.options import RunSpec
 
 _PADDING = 4
 _UNLABELLED_PER_LABELLED = 7

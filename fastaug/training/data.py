@@ -11,8 +11,8 @@ from fastaug.pipelines.holding_out import Pool, digest, held_out, usual_share
 from fastaug.pipelines.job import BatchTransform
 from fastaug.pipelines.presets import evaluation_loader, has_held_out_split, open_data
 from fastaug.training import batches
-from fastaug.training.options import RunSpec
 from fastaug.training.registry import row_of
+from fastaug.training.settings.options import RunSpec
 
 _STAND_IN_SAMPLES = 5000  # training images that measure accuracy where none are held out
 

@@ -20,8 +20,8 @@ from fastaug.models.timm_models import is_timm
 from fastaug.models.weight_files import load_weights
 from fastaug.runs.folder import Run, check_fit
 from fastaug.training.optimizer import OPTIMIZERS, SCHEDULES, Average, OptimizerFactory
-from fastaug.training.options import RunSpec
 from fastaug.training.registry import row_of
+from fastaug.training.settings.options import RunSpec
 from fastaug.training.step import TrainStep
 
 _STEPS_WORTH_COMPILING = 5000  # compiling takes a minute or more

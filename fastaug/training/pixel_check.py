@@ -19,8 +19,8 @@ from fastaug.pipelines.order import index_of
 from fastaug.training.batches import Feed
 from fastaug.training.data import RunData
 from fastaug.training.learner import Learner, OwnParts
-from fastaug.training.options import RunSpec
 from fastaug.training.selfcheck import Disagreement, as_it_was, attempted
+from fastaug.training.settings.options import RunSpec
 
 _IMAGES_CHECKED = 8
 # The mean error, as a share of the pixels' deviation. About 3 levels: room for nvJPEG, and none for a shift.

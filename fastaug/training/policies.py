@@ -8,7 +8,7 @@ from fastaug.augment.augmix import AUGRMIXAT_OPS
 from fastaug.augment.base import Compose, Transform
 from fastaug.methods.dualaug import DualAug
 from fastaug.runs.folder import load_model
-from fastaug.training.options import RunSpec
+from fastaug.training.settings.options import RunSpec
 
 _MORE_MAGNITUDE = 4  # the paper's ablation goes from 14 to 18
 _GREY = 128  # what the built-in models normalise to 0

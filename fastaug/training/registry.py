@@ -16,9 +16,10 @@ from fastaug.methods.fixmatch import FixMatch
 from fastaug.methods.simsiam import LinearProbe, SimSiam
 from fastaug.pipelines.holding_out import Pool
 from fastaug.pipelines.presets import Preprocessing
-from fastaug.training import batches, options
-from fastaug.training.options import Options, RunSpec, names
+from fastaug.training import batches
 from fastaug.training.policies import cutout, dualaug
+from fastaug.training.settings import options
+from fastaug.training.settings.options import Options, RunSpec, names
 
 _ATTACK = ("steps", "step_size")
 _POLICY = ("policy", "num_ops", "magnitude", *names(options.DualAug))

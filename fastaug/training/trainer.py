@@ -18,16 +18,16 @@ from fastaug.methods.base import Method
 from fastaug.pipelines.job import BatchTransform
 from fastaug.pipelines.presets import public_name
 from fastaug.runs.folder import Run, placeholder
-from fastaug.training.config_file import as_toml, with_file
 from fastaug.training.data import OwnData, RunData, change_in
 from fastaug.training.learner import Learner, OwnParts, training_on
 from fastaug.training.loop import Loop
 from fastaug.training.optimizer import OPTIMIZERS, OptimizerFactory
-from fastaug.training.options import RunSpec
 from fastaug.training.pixel_check import with_proven_pixels
 from fastaug.training.registry import row_of
-from fastaug.training.resuming import Start, locate
 from fastaug.training.selfcheck import choose_fast_paths
+from fastaug.training.settings.config_file import as_toml, with_file
+from fastaug.training.settings.options import RunSpec
+from fastaug.training.settings.resuming import Start, locate
 from fastaug.training.signals import stop_requests
 
 logger = logging.getLogger("fastaug")

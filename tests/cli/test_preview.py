@@ -9,7 +9,7 @@ from fastaug.cli.main import main
 from fastaug.preview import grid, views
 from fastaug.preview.dualaug import columns_to_show
 from fastaug.runs.folder import Run
-from fastaug.training.spec import identity, resolve
+from fastaug.training.settings.spec import identity, resolve
 from tests.pipelines.samples import encoded, picture, write
 from tests.training import models
 

@@ -10,8 +10,8 @@ import fastaug as fa
 from fastaug.kernels.draws import Draws
 from fastaug.pipelines.sources import synthetic
 from fastaug.training.optimizer import SCHEDULES
-from fastaug.training.recipes import RECIPES
-from fastaug.training.spec import resolve
+from fastaug.training.settings.recipes import RECIPES
+from fastaug.training.settings.spec import resolve
 from tests.methods.test_methods import method_named
 from tests.training.models import batch, seeded, with_bn
 from tests.training.test_trainer import assert_same_run, metrics_of, run_train

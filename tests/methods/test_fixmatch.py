@@ -12,7 +12,7 @@ from fastaug.pipelines.presets import open_data
 from fastaug.runs.folder import Run
 from fastaug.training.batches import semi_supervised
 from fastaug.training.optimizer import Average, sgd
-from fastaug.training.spec import resolve
+from fastaug.training.settings.spec import resolve
 from fastaug.training.step import TrainStep
 from tests.methods.test_methods import as_fed, method_named
 from tests.training.models import batch, seeded, with_bn

@@ -14,7 +14,7 @@ import fastaug as fa
 from fastaug.augment.augmix import AUGRMIXAT_OPS
 from fastaug.kernels.draws import Draws
 from fastaug.training.registry import METHODS
-from fastaug.training.spec import resolve
+from fastaug.training.settings.spec import resolve
 from tests.attacks.test_pgd import published_pgd, start_of
 from tests.kernels.reference import mix_formula
 from tests.training.models import batch, seeded, with_bn

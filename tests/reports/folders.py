@@ -15,7 +15,7 @@ from fastaug.evaluation.results import (
     file_content,
 )
 from fastaug.runs.folder import FORMAT_VERSION, Run
-from fastaug.training.spec import identity, resolve
+from fastaug.training.settings.spec import identity, resolve
 
 DATA = "/home/someone/private/cifar10-jpeg"
 ATTACKS = ["fgsm", "pgd10", "pgd20", "cw20", "strong"]

@@ -14,7 +14,7 @@ from fastaug.evaluation import evaluate_runs
 from fastaug.pipelines import open_source
 from fastaug.pipelines.holding_out import held_out
 from fastaug.training.learner import Learner
-from fastaug.training.spec import resolve
+from fastaug.training.settings.spec import resolve
 from tests.training.models import seeded, with_bn
 from tests.training.test_trainer import TROUBLED, metrics_of
 

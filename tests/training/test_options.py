@@ -11,9 +11,9 @@ import fastaug as fa
 from fastaug.cli.main import main
 from fastaug.runs.upgrade import ADDED_SETTINGS
 from fastaug.training import registry
-from fastaug.training.options import FIELDS, flag
-from fastaug.training.recipes import RECIPES, Recipe
-from fastaug.training.spec import DEFINING, identity, resolve
+from fastaug.training.settings.options import FIELDS, flag
+from fastaug.training.settings.recipes import RECIPES, Recipe
+from fastaug.training.settings.spec import DEFINING, identity, resolve
 from tests.compat.test_version_1 import stored
 from tests.training.test_trainer import TROUBLED, assert_same_run, contents, metrics_of, run_train
 

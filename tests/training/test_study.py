@@ -3,7 +3,7 @@ import json
 import numpy as np
 
 from fastaug.cli.main import main
-from fastaug.training.recipes import RECIPES, Recipe
+from fastaug.training.settings.recipes import RECIPES, Recipe
 from tests.training.test_trainer import contents
 
 

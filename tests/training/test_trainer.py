@@ -18,9 +18,9 @@ import fastaug as fa
 from fastaug.cli.main import main
 from fastaug.pipelines.sources import synthetic
 from fastaug.runs.folder import Run
-from fastaug.training.recipes import RECIPES
 from fastaug.training.registry import row_of
-from fastaug.training.spec import resolve
+from fastaug.training.settings.recipes import RECIPES
+from fastaug.training.settings.spec import resolve
 from fastaug.training.trainer import train
 
 ROOT = Path(__file__).parents[2]

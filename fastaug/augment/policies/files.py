@@ -192,7 +192,10 @@ class FilePolicy(Policy):
 def load_policy(
     path: str | os.PathLike[str], *, seed: int | None = None, backend: str | None = None
 ) -> FilePolicy:
-    """The transform that a JSON file describes, as "sub_policies" or as "layers"."""
+    """Read a policy that was found by a search, such as Fast or Deep AutoAugment's, from a JSON file.
+
+    The file holds either "sub_policies" or "layers". The result is a transform.
+    """
     path = Path(path).expanduser()
     with _naming(str(path)):
         content = _parsed(path)

@@ -114,7 +114,10 @@ def _randaugment(num_ops: int, magnitude: int, bins: int, more_types: bool) -> M
 
 
 class RandAugment(Policy):
-    """`num_ops` of 14 ops, all at one level. `more_types` adds invert, blur, hue and grayscale."""
+    """Apply `num_ops` ops to each image, drawn from 14, all with the strength `magnitude`.
+
+    `more_types` adds invert, blur, hue and grayscale to the ops.
+    """
 
     num_ops = _NUM_OPS
     magnitude = Setting(checks.integer, 0)
@@ -200,7 +203,10 @@ def _heavy(fewest: int, most: int) -> Menus:
 
 
 class HeavyAugment(Policy):
-    """DualAug's extra ops: a count that is uniform over `num_ops`, ends included, each at its own level."""
+    """DualAug's extra augmentation: a random number of ops, each at a random strength.
+
+    `num_ops` gives the least and the greatest number.
+    """
 
     num_ops = Setting(counts, 0, MAX_DEPTH)
 
@@ -237,7 +243,11 @@ def _fixmatch(num_ops: int, magnitude: int) -> Menus:
 
 
 class FixMatchAugment(Policy):
-    """FixMatch's strong view without its cutout: each op at even odds and a level below `magnitude`."""
+    """FixMatch's strong augmentation, without its cutout.
+
+    It draws `num_ops` ops for each image, and applies each with probability 0.5, at a random strength below
+    `magnitude`.
+    """
 
     num_ops = _NUM_OPS
     magnitude = Setting(checks.integer, 2, 10)

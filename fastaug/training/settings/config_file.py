@@ -9,8 +9,8 @@ import tomli_w
 
 from fastaug.models.by_name import is_import_path
 from fastaug.runs.folder import is_placeholder
-from fastaug.training.options import GROUPS, Options, Runtime, flag, names
-from fastaug.training.spec import spelt_out
+from fastaug.training.settings.options import GROUPS, Options, Runtime, flag, names
+from fastaug.training.settings.spec import spelt_out
 
 
 def _read(path: Path) -> dict[str, Any]:

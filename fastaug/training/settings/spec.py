@@ -12,10 +12,20 @@ from fastaug.models.by_name import check_name, is_built_in, is_import_path
 from fastaug.models.timm_models import framing_of, has_batch_norm, is_timm, published_settings
 from fastaug.pipelines.presets import public_name, stored_name
 from fastaug.runs.folder import Run, is_placeholder
-from fastaug.training.options import FIELDS, DualAug, Options, Policy, RunSpec, Runtime, checked, flag, names
 from fastaug.training.policies import POLICIES
-from fastaug.training.recipes import ADAMW, FINE_TUNING, FINE_TUNING_WITHOUT_BN, RECIPES
 from fastaug.training.registry import METHODS, row_of, unread
+from fastaug.training.settings.options import (
+    FIELDS,
+    DualAug,
+    Options,
+    Policy,
+    RunSpec,
+    Runtime,
+    checked,
+    flag,
+    names,
+)
+from fastaug.training.settings.recipes import ADAMW, FINE_TUNING, FINE_TUNING_WITHOUT_BN, RECIPES
 
 DEFINING = tuple(name for name in FIELDS if name not in names(Runtime))
 SYNTHETIC: Options = {"model": "wrn-10-1", "epochs": 6, "probe_epochs": 6}

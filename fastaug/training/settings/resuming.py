@@ -14,8 +14,8 @@ from fastaug.kernels.draws import derive_seed
 from fastaug.pipelines.presets import public_name
 from fastaug.runs.folder import Run
 from fastaug.runs.upgrade import DEFAULTS_OF_FORMAT_1
-from fastaug.training.options import Options, RunSpec, Runtime, names
-from fastaug.training.spec import DEFINING, as_read, filled_in, identity, resolve, spelt_out
+from fastaug.training.settings.options import Options, RunSpec, Runtime, names
+from fastaug.training.settings.spec import DEFINING, as_read, filled_in, identity, resolve, spelt_out
 
 _RUNS = Path("runs")
 _DEFAULT_NAME = re.compile(r".+-.+-[0-9a-f]{6}")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fastaug.training.options import Options
+from fastaug.training.settings.options import Options
 
 Rows = Mapping[str, Options]  # a run's name, and the options that set it apart
 
