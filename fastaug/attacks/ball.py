@@ -15,7 +15,11 @@ NORMS = ("linf", "l2")
 
 
 def checked_radius(name: str, value: Any, norm: str) -> float:
-    return checks.pixel_distance(name, value) if norm == "linf" else checks.number(name, value, 0)
+    return (
+        checks.pixel_distance(name, value)
+        if norm == "linf"
+        else checks.number(name, checks.fraction(name, value), 0)
+    )
 
 
 def lengths(changes: Tensor, over: tuple[int, ...] = (1, 2, 3)) -> Tensor:

@@ -23,7 +23,8 @@ class PGD(Attack):
     """Find the worst image within `eps`, in `norm` ("linf" or "l2"), for a model that takes pixels in [0, 1].
 
     `loss` is "ce" or "cw", which attack the labels, or "kl", which leaves the clean prediction as in TRADES.
-    By default it is "ce" when labels are given, and "kl" otherwise. `step_size` follows `eps` and `steps`.
+    By default it is "ce" when labels are given, and "kl" otherwise. Without a `step_size`, all the steps
+    together go a little further than across the ball.
     """
 
     def __init__(

@@ -14,7 +14,6 @@ from fastaug.evaluation.named_models import evaluate_named
 from fastaug.evaluation.run_folders import run_name
 from fastaug.evaluation.summary import transfer_matrix
 from fastaug.models.timm_models import is_timm
-from fastaug.training.settings.options import FIELDS
 from fastaug.training.settings.recipes import FINE_TUNING
 
 _WITHOUT_A_RUN = ("pretrained", "weights", "size", "classes")
@@ -43,6 +42,8 @@ class Eval:
     """Images for each corruption and severity. By default as --limit, and at most 1,000 if generated."""
     eps: Annotated[str | None, arg(metavar="NUMBER")] = None
     """The attacks' radius, such as 8/255. By default the runs' own, or 4/255 for timm."""
+    norm: str | None = None
+    """What the radius is measured in: linf, as a rule, or l2. By default the runs' own."""
     pixel_range: tuple[float, float] | None = None
     """The stored values that mean black and white. By default the runs' own."""
     skip_unreadable: bool = False
@@ -89,7 +90,7 @@ class Eval:
             raise ValueError("give one or more run folders, or both --model and --data")
         if options.pop("fresh") or options.pop("pipeline") != "auto":
             raise ValueError("--fresh and --pipeline are for run folders")
-        usual = FINE_TUNING["eps"] if is_timm(name) else FIELDS["eps"].default
-        options["eps"] = usual if self.eps is None else checks.pixel_distance("eps", self.eps)
+        is_usual = self.eps is None and self.norm in (None, "linf") and is_timm(name)
+        options["eps"] = FINE_TUNING["eps"] if is_usual else checks.fraction("eps", self.eps)
         options["device"] = resolve_device(self.device)
         return evaluate_named(name, data, **options)

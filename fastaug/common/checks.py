@@ -30,15 +30,19 @@ def positive(name: str, value: Any) -> float:
     return float(value)
 
 
+def fraction(name: str, value: Any) -> Any:
+    """Text such as "8/255" as a number. Any other value stays as it is."""
+    if not isinstance(value, str):
+        return value
+    top, slash, bottom = value.partition("/")
+    try:
+        return float(top) / float(bottom if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError(f"{name} must be a number or a fraction such as 8/255, not {value!r}") from None
+
+
 def pixel_distance(name: str, value: Any) -> float:
-    """Also from text such as "8/255"."""
-    if isinstance(value, str):
-        top, slash, bottom = value.partition("/")
-        try:
-            value = float(top) / float(bottom if slash else 1)
-        except (ValueError, ZeroDivisionError):
-            raise ValueError(f"{name} must be a number or a fraction such as 8/255, not {value!r}") from None
-    return number(f"{name}, in units of pixels in [0, 1],", value, 0, 1)
+    return number(f"{name}, in units of pixels in [0, 1],", fraction(name, value), 0, 1)
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from filelock import FileLock
 
+from fastaug.attacks.ball import checked_radius
+from fastaug.attacks.base import NORMS
 from fastaug.common import checks
 from fastaug.common.ranks import from_all_ranks, from_first_rank, is_main, own_share
 from fastaug.evaluation.api import BATCH_SIZE
@@ -90,6 +92,7 @@ def evaluate_runs(
     *,
     measures: Collection[str] = DEFAULT_MEASURES,
     eps: float | str | None = None,
+    norm: str | None = None,
     pixel_range: tuple[float, float] | None = None,
     skip_unreadable: bool = False,
     limit: int | None = None,
@@ -115,14 +118,14 @@ def evaluate_runs(
     settings = {run: run.settings() for run in runs}
     classes, *_ = (_shared(name, settings) for name in ("classes", "size", "channels"))
     size = _shared("preprocessing", {run: {"preprocessing": Preprocessing.of(settings[run])} for run in runs})
-    if eps is None and _shared("norm", settings, "choose an L-infinity radius with --eps") != "linf":
-        raise ValueError("the runs' radius is not one of the L-infinity norm, which is measured; give --eps")
-    eps = (
-        _shared("eps", settings, "choose one with --eps")
-        if eps is None
-        else checks.pixel_distance("eps", eps)
+    own_norm = _shared("norm", settings, "choose one with --norm and --eps") if None in (eps, norm) else None
+    if eps is None and norm not in (None, own_norm):
+        raise ValueError(f"the runs' radius is not one in {norm}, so give --eps too")
+    norm = checks.choice("norm", norm or own_norm, NORMS)
+    eps = checked_radius(
+        "eps", _shared("eps", settings, "choose one with --eps") if eps is None else eps, norm
     )
-    request = Request(measures, eps, seed, corruptions, corruption_limit)
+    request = Request(measures, eps, seed, corruptions, corruption_limit, norm)
     data = _shared("data", settings, "choose with --data") if data is None else stored_name(os.fspath(data))
     if is_placeholder(data):
         raise ValueError(f"{runs[0].folder} was trained on data from Python, so name the images with --data")
@@ -158,6 +161,7 @@ def evaluate_runs(
                 seed,
                 public_name(data),
                 split,
+                norm=norm,
             )
             findings = Findings(setting)
             findings.recall([] if fresh else earlier)

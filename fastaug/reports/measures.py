@@ -71,6 +71,7 @@ class Cohort:
         if self.clean_only and not self.name:
             return self.images
         size = f"attack size ε = {self.evaluation.setting.eps:g}"
+        size += " in the L2 norm" * (self.evaluation.setting.norm == "l2")
         return f"{self.name}{': ' * bool(self.name)}{self.images}, {size}"
 
 
@@ -79,7 +80,12 @@ def cohorts(entries: Sequence[Entry]) -> list[Cohort]:
     evaluated = [(entry, entry.evaluation) for entry in entries if entry.evaluation]
     groups = grouped(
         evaluated,
-        lambda pair: (pair[1].setting.images, pair[1].setting.eps, pair[1].setting.split == "train"),
+        lambda pair: (
+            pair[1].setting.images,
+            pair[1].setting.eps,
+            pair[1].setting.norm,
+            pair[1].setting.split == "train",
+        ),
     )
     return [
         Cohort(f"Setting {number}" if len(groups) > 1 else "", [entry for entry, _ in group], group[0][1])
@@ -102,7 +108,11 @@ def _worst_case(evaluation: Evaluation) -> Reading | None:
     if (score := evaluation.scores.get("worst_case")) is None:
         return None
     transfer = f"transfer from {counted(len(evaluation.transfer), 'other model')}"
-    titles = TITLES | {"strong": "the long attack with restarts", "transfer": transfer}
+    titles = TITLES | {
+        "strong": "the long search",
+        "old_strong": "the weaker search of an earlier release",
+        "transfer": transfer,
+    }
     attacks = ", ".join(titles.get(name, name) for name in evaluation.worst_case_of)
     models = {evaluation.setting.weights, *(each.weights for each in evaluation.transfer)}
     return Reading(

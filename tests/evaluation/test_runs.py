@@ -207,3 +207,12 @@ def test_a_rank_outside_a_process_group_evaluates_everything(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert not torch.distributed.is_initialized()
     assert fa.evaluate(Linear(), (IMAGES, LABELS), measures=["fgsm"]) == expected
+
+
+def test_the_l2_norm_is_a_setting_of_its_own(runs, capsys):
+    folder = runs[0].folder
+    assert command(folder, "--norm", "l2") == 1 and "give --eps too" in capsys.readouterr().err
+    for norm in ("linf", "l2"):
+        assert command(folder, "--norm", norm, "--eps", "1/10", "--measures", "pgd10") == 0
+    l2, linf = read_evaluations(runs[0].evaluation)
+    assert (l2.setting.norm, l2.setting.eps) == ("l2", 0.1) and l2["pgd10"] > linf["pgd10"]
