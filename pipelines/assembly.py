@@ -14,6 +14,7 @@ from fastaug.augment.base import Transform
 from fastaug.augment.mixers import Mixer
 from fastaug.common import trees
 from fastaug.kernels.draws import Draws
+from fastaug.kernels.plan import CallPlan
 from fastaug.pipelines import arguments
 from fastaug.pipelines.engines import select
 from fastaug.pipelines.engines.resident import ResidentPipeline
@@ -186,8 +187,11 @@ class Assembly:
             blank = torch.zeros((1, channels, *job.size), dtype=job.dtype, device=self.device)
             if not isinstance(job.transform, Transform):  # it may change unseen, so this is not kept
                 return tuple(call_on_batch(job.transform, blank).shape[1:])
-            plans = job.transform.plans(blank, Draws(0, blank.new_zeros(1, dtype=torch.int64)))
+            draws = Draws(0, blank.new_zeros(1, dtype=torch.int64))
+            plans = job.transform.plans(blank, draws)
             self._image_shape = (channels, *(plans[-1].size if plans else job.size))
+            if any(isinstance(plan, CallPlan) for plan in plans):  # which may change the channels
+                self._image_shape = tuple(job.transform(blank, draws=draws).shape[1:])
         return self._image_shape
 
     def maker(self, batch_size: int) -> Callable[[Epoch], Batches]:

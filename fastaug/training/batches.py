@@ -71,6 +71,7 @@ def reading(spec: RunSpec) -> dict[str, Any]:
     """The arguments that all of a run's loaders share."""
     return {
         "device": spec.device,
+        "dtype": torch.float32,
         "memory_format": torch.channels_last,
         "pipeline": spec.runtime.pipeline,
         "skip_unreadable": spec.data.skip_unreadable,

@@ -181,3 +181,8 @@ def test_seek_goes_to_a_batch_of_the_whole_training(make, options):
     for step in (length + 1, 0, length - 1, length):
         sought.seek(step)
         assert_same([*sought, *sought], batches[step : (step // length + 2) * length])
+
+
+def test_the_image_shape_follows_a_change_of_channels():
+    loader = fa.Loader((np.zeros((4, 8, 8, 3), np.uint8), np.arange(4)), 2, transform=fa.Grayscale(1))
+    assert loader.image_shape == next(iter(loader))[0].shape[1:] == (1, 8, 8)

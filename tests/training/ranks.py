@@ -66,6 +66,7 @@ def run(out, rank):
                 model=seeded(with_bn, 2),
                 method=method,
                 out=out / name,
+                hold_out=0,
                 epochs=3,
                 batch_size=4,
             )

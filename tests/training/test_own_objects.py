@@ -26,7 +26,7 @@ LABELS = np.arange(24) % 2
 IMAGES = (
     np.random.default_rng(0).integers(50, size=(24, 32, 32, 3)) + 200 * LABELS[:, None, None, None]
 ).astype("u1")
-QUICK = {"epochs": 3, "batch_size": 8, "device": "cpu"}
+QUICK = {"hold_out": 0, "epochs": 3, "batch_size": 8, "device": "cpu"}
 OPTIMIZERS = {
     "AdamW": partial(torch.optim.AdamW, lr=0.01),
     "fused Adam": partial(torch.optim.Adam, lr=0.01, fused=True),
