@@ -20,6 +20,7 @@ HEADLINE = {
     "scaling": "Training on several processes",
 }
 WIDE = {
+    "swap": "Replacing DataLoader and nothing else",
     "transforms": "Every transform",
     "mixers_matrix": "Every mixer",
     "launches": "GPU kernel launches and the memory that they touch",

@@ -77,17 +77,20 @@ class RandomErasing(Transform):
         uniform = uniform.view(batch.count, most, BOX_TRIES + 1, 2)
         (smallest, largest), (lowest, highest) = self.scale, self.ratio
         area = (smallest + (largest - smallest) * uniform[:, :, 1:, 0]) * (batch.size[0] * batch.size[1])
-        aspect = lowest * (math.log(highest / lowest) * uniform[:, :, 1:, 1]).exp()
+        # exp, sqrt, max and gather would each wake a CPU's threads, whose spinning costs more than a decode.
+        aspect = lowest * (math.log2(highest / lowest) * uniform[:, :, 1:, 1]).exp2()
         wanted = draws.child("applies").chance(self.p).view(-1, 1, 1, 1)
         if most > 1:
             count = (draws.child("count").uniform(1) * (most - fewest + 1)).floor().add(fewest)[:, :, None]
             area = area / count
             wanted = wanted & (torch.arange(most, device=batch.device)[:, None] < count)[..., None]
-        tries = torch.stack([area * aspect, area / aspect], dim=3).sqrt_().round_()
-        found, first = ((tries < sides).all(3, keepdim=True) & wanted).byte().max(2, keepdim=True)
-        box = tries.take_along_dim(first, 2)[:, :, 0]
+        tries = torch.stack([area * aspect, area / aspect], dim=3).rsqrt_().reciprocal_().round_()
+        fits = (tries < sides).all(3, keepdim=True) & wanted
+        order = torch.arange(BOX_TRIES, 0, -1, device=batch.device)[:, None] * fits  # the first is the largest
+        best = order.amax(2, keepdim=True)
+        box = (tries * (order == best)).sum(2)
         corner = ((sides - box + 1) * uniform[:, :, 0]).floor_()
-        return torch.cat([corner, corner + box], dim=2).long() * found[:, :, 0]
+        return torch.cat([corner, corner + box], dim=2).long() * (best[:, :, 0] > 0)
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         draws, (mode, fill) = self._own_draws(batch, draws), self._filling()
