@@ -17,6 +17,7 @@ from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import CallPlan
 from fastaug.pipelines import arguments
 from fastaug.pipelines.engines import select
+from fastaug.pipelines.engines.forks import safely
 from fastaug.pipelines.engines.resident import ResidentPipeline
 from fastaug.pipelines.engines.small_batches import group_size, in_groups
 from fastaug.pipelines.job import Batches, BatchMixer, Job, Pipeline, Wishes, call_on_batch, snapshot
@@ -79,7 +80,7 @@ class Assembly:
     def follow(self, wishes: Wishes) -> "Assembly":
         if self._wanted(wishes) != self._followed:
             self._followed = None  # so that a failure here is met again
-            self._take_route(wishes)
+            safely(partial(self._take_route, wishes), self.device)
             self._followed = self._wanted(wishes)  # anew, since trying a user's step may have changed it
         return self
 

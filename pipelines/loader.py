@@ -20,6 +20,7 @@ from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.pipelines import arguments, frameworks
 from fastaug.pipelines.assembly import Assembly
 from fastaug.pipelines.engines import select
+from fastaug.pipelines.engines.forks import safely
 from fastaug.pipelines.job import BatchMixer, BatchTransform, Job, Wishes
 from fastaug.pipelines.order import Epoch, Request, Sharding
 from fastaug.pipelines.sampling import Sampling
@@ -132,14 +133,16 @@ class Loader:
         if not (isinstance(limit, np.ndarray) and limit.ndim == 1):  # the trainer gives the indices
             limit = arguments.optional_integer("limit", limit)
         opener = partial(arguments.opened, split=split, classes=classes, pixel_range=pixel_range)
-        opened = opener(open_dataset(source, as_given=True) if isinstance(source, Dataset) else source)
+        as_given = partial(open_dataset, as_given=True) if isinstance(source, Dataset) else lambda same: same
+        opened = safely(lambda: opener(as_given(source)), device)
         router = None
         if opened.given is source:
             router = Router(opened, opener, pipeline, options)
             options.pop("collate_fn", None)
         else:
             arguments.refuse_without_dataset(options)
-        self._assembly = Assembly(opened, router, limit, device, pipeline, workers, prefetch, options)
+        settings = limit, device, pipeline, workers, prefetch, options
+        self._assembly = safely(lambda: Assembly(opened, router, *settings), device)
         if sampler is not None and batch_sampler is not None:
             raise ValueError("pass sampler= or batch_sampler=, not both")
         if (given := batch_sampler if sampler is None else sampler) is not None:
@@ -206,7 +209,7 @@ class Loader:
     @property
     def image_shape(self) -> tuple[int, ...]:
         """(C, H, W) of a yielded image."""
-        return self._current().image_shape()
+        return safely(self._current().image_shape, self.device)
 
     @property
     def skipped(self) -> dict[int, str]:

@@ -86,7 +86,9 @@ class RandomErasing(Transform):
             wanted = wanted & (torch.arange(most, device=batch.device)[:, None] < count)[..., None]
         tries = torch.stack([area * aspect, area / aspect], dim=3).rsqrt_().reciprocal_().round_()
         fits = (tries < sides).all(3, keepdim=True) & wanted
-        order = torch.arange(BOX_TRIES, 0, -1, device=batch.device)[:, None] * fits  # the first is the largest
+        order = (
+            torch.arange(BOX_TRIES, 0, -1, device=batch.device)[:, None] * fits
+        )  # the first is the largest
         best = order.amax(2, keepdim=True)
         box = (tries * (order == best)).sum(2)
         corner = ((sides - box + 1) * uniform[:, :, 0]).floor_()

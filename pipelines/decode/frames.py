@@ -11,7 +11,7 @@ from fastaug.pipelines.decode.picture import Picture
 
 # A picture is reduced only so far that the filter still shrinks it by this factor, and only if it is mild
 # enough. The result then stays within half a level on average of the full picture's.
-_LEFT_TO_THE_FILTER = 2.75
+_LEFT_TO_THE_FILTER = 4.0
 # Measured limits for the steps between neighbouring reduced pixels: their root mean square, and the mean of
 # those that end at black or white. Finely detailed photographs come to 25 and 0.5, and print to 45 and 6.
 _ROUGHEST, _MOST_CLIPPED = 26.0, 2.0
@@ -91,4 +91,6 @@ def frame_all(pictures: Sequence[Picture], plan: FramePlan, out: np.ndarray) -> 
     for picture, window, tight, box, filter, target in zip(pictures, *rows, out, strict=True):
         if not (picture.reducible and _framed_from_reduced(picture, tight, box, filter, target)):
             top, left, height, width = tight
-            resize_image(picture.pixels((top, left, top + height, left + width)), window, box, target, filter)
+            pixels = picture.pixels((top, left, top + height, left + width))
+            window[2] = min(window[2], len(pixels) - window[0])  # the filter reads no further
+            resize_image(pixels, window, box, target, filter)

@@ -13,15 +13,17 @@ Region = tuple[int, int, int, int]  # top, left, bottom, right
 _START, _END = 0xFFD8, 0xFFD9
 _FRAMES = (0xC0, 0xC1, 0xC2)  # baseline, extended and progressive
 _METADATA, _SCAN = 0xE1, 0xDA
+_ROWS_OF_CONTEXT = 4  # below a row, which upsampling its colours may read
 
 
 class Header(NamedTuple):
     height: int
     width: int
     has_metadata: bool  # EXIF or XMP, either of which may turn the image
+    frame: int  # where the segment with the size starts
 
 
-_NOT_PLAIN = (0, 0, False)
+_NOT_PLAIN = (0, 0, False, 0)
 
 
 @register_jitable(_nrt=False)
@@ -29,7 +31,7 @@ def _word(data: Any, at: int) -> int:
     return data[at] * 256 + data[at + 1]
 
 
-def _header_fields(data: Any) -> tuple[int, int, bool]:
+def _header_fields(data: Any) -> tuple[int, int, bool, int]:
     """For bytes in Python, and for an array in Numba."""
     if len(data) < 4 or _word(data, 0) != _START or _word(data, len(data) - 2) != _END:
         return _NOT_PLAIN
@@ -39,7 +41,7 @@ def _header_fields(data: Any) -> tuple[int, int, bool]:
         if marker == _SCAN and frame:
             if data[frame + 4] != 8 or data[frame + 9] not in (1, 3):  # bits and channels
                 return _NOT_PLAIN
-            return _word(data, frame + 5), _word(data, frame + 7), has_metadata
+            return _word(data, frame + 5), _word(data, frame + 7), has_metadata, frame
         if marker in _FRAMES and not frame:
             frame = at
         has_metadata |= marker == _METADATA
@@ -61,7 +63,7 @@ def common_size(files: np.ndarray, ends: np.ndarray) -> tuple[int, int]:
     """Of files that lie back to back; (0, 0) unless each has a `header` with that size and no metadata."""
     size, start = (0, 0), 0
     for end in ends:
-        height, width, has_metadata = _compiled_header_fields(files[start:end])
+        height, width, has_metadata, _ = _compiled_header_fields(files[start:end])
         if has_metadata or (start and (height, width) != size) or not height:
             return 0, 0
         size, start = (height, width), end
@@ -87,11 +89,25 @@ def decode(data: bytes) -> np.ndarray | None:
 
 
 def decode_part(data: bytes, size: Size, scale: int, region: Region) -> np.ndarray | None:
-    """(H, W, 3) uint8 at 1 / `scale` of the stored `size`, of which only `region` is sure to be filled in.
+    """(H, W, 3) uint8 at 1 / `scale` of the stored `size`, which may end at the bottom of `region`.
 
-    `scale` is 1, which gives the pixels of `decode`, or 2 or 4. None for all but an intact baseline file.
+    `scale` is 1, which gives the pixels of `decode`, or 2 or 4. None if the decoder refuses the file.
     """
-    from fastaug.kernels.numba.jpeg.region import decode_region  # only those who crop files wait for this
-
-    out = np.empty((-(-size[0] // scale), -(-size[1] // scale), 3), np.uint8)
-    return out if decode_region(np.frombuffer(data, np.uint8), scale, region, out) else None
+    (height, width), whole = size, header(data)
+    if (
+        whole
+        and data[whole.frame + 1] == _FRAMES[0]
+        and (rows := (region[2] + _ROWS_OF_CONTEXT) * scale) < height
+    ):
+        # libjpeg cannot skip rows above a crop, but it stops early for a file that claims to be shorter.
+        view, height = memoryview(data), rows
+        data = b"".join((view[: whole.frame + 5], rows.to_bytes(2), view[whole.frame + 7 :]))
+    wanted = -(-height // scale), -(-width // scale)
+    try:
+        if not whole and simplejpeg.decode_jpeg_header(data)[2] in ("CMYK", "YCCK"):
+            return None  # Pillow converts these in another way
+        # A file with more after its end, such as a phone's video, is known to be whole only by being strict.
+        pixels = simplejpeg.decode_jpeg(data, min_height=wanted[0], min_width=wanted[1], strict=whole is None)
+    except ValueError:
+        return None
+    return pixels if pixels.shape[:2] == wanted else None

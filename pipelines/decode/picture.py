@@ -172,7 +172,7 @@ class Picture:
             raise ValueError(_explained(error, self._name())) from None
 
     def pixels(self, region: jpeg.Region | None = None) -> np.ndarray:
-        """(H, W, C) uint8, possibly read-only. What lies outside `region` may be left unset."""
+        """(H, W, C) uint8, possibly read-only. The rows below `region` may be left out."""
         data = self._stored
         if isinstance(data, np.ndarray):
             return data

@@ -54,7 +54,7 @@ def test_the_file_holds_the_images_and_is_fixed_by_the_seed(flat, tmp_path):
 
 
 def test_a_run_supplies_the_data_the_model_and_its_guesses(flat, tmp_path):
-    options = "--method standard --model wrn-10-1 --epochs 1 --batch-size 3 --size 8 --eps 0.1 --device cpu"
+    options = "--method standard --model wrn-10-1 --epochs 1 --batch-size 3 --size 8 --eps 0.1 --hold-out 0"
     assert main(["train", "--data", flat, "--out", str(tmp_path / "run"), *options.split()]) == 0
     assert main(["preview", "--run", str(tmp_path / "run"), "--out", str(tmp_path / "p.png")]) == 0
     rows = rows_of(None, tmp_path / "run")
@@ -149,7 +149,7 @@ def test_synthetic_grey_and_mixed_size_data_work(tmp_path):
         (["--out", "flat/red/0.png"], "not an earlier preview"),
         (["--out", "notes.txt"], "must end in .png"),
         (["--count", "1000"], "count must be between 1 and 64"),
-        (["--eps", "8"], "eps must be between 0 and 1"),
+        (["--eps", "8"], "must be between 0 and 1"),
         (["--model", "a:b"], "needs --run"),
         (["--run", "nowhere"], "nowhere is not a run folder"),
     ],

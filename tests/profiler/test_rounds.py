@@ -6,11 +6,13 @@ from itertools import count
 import pytest
 import torch
 
+from fastaug.kernels.draws import Draws
+from fastaug.methods.base import Batch
 from fastaug.profiler import rounds
 from fastaug.profiler.rounds import Route
 
 IMAGES = 10
-BATCH = (None, None, range(IMAGES))
+BATCH = Batch({}, None, Draws(0, range(IMAGES)))
 
 
 class Clock:

@@ -65,7 +65,7 @@ def test_only_the_first_rank_prints(job):
         result.stderr.count("Epoch 3/3: ") == 6
         and result.stderr.count("stopped after step 2 of epoch 2") == 1
     )
-    assert result.stdout.lower().count("clean") == 6
+    assert result.stdout.count("Accuracy on") == 6
 
 
 def test_another_number_of_ranks_is_refused(job, capsys):

@@ -132,7 +132,7 @@ def test_other_outputs_train(kind, tmp_path):
 def test_training_leaves_the_process_as_it_was(tmp_path, monkeypatch):
     cudnn, seen = torch.backends.cudnn, []
     monkeypatch.setattr(cudnn, "deterministic", True)
-    monkeypatch.setattr(cudnn.conv, "fp32_precision", "tf32")
+    cudnn.conv.fp32_precision = "tf32"  # the default, but said in the way that makes cudnn.flags raise
 
     def look(*_):
         seen.append((cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision))

@@ -229,7 +229,7 @@ def test_mixed_sizes_without_a_held_out_split(tmp_path, capsys):
         path = tmp_path / "data [bold]" / f"class {number % 2}" / f"{number}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.new("RGB", size, (200 * (number % 2), 9, 9)).save(path)
-    data = ["--data", str(tmp_path / "data [bold]")]
+    data = ["--data", str(tmp_path / "data [bold]"), "--hold-out", "0"]
     assert run_train(tmp_path / "unsized", *data) == 1
     assert "--size" in capsys.readouterr().err
     for size in ("16", "72"):

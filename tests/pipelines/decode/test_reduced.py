@@ -41,7 +41,7 @@ def pillows(image, crops, filter, size):
 @pytest.mark.parametrize("filter", list(Filter), ids=lambda filter: filter.name)
 def test_crops_of_every_scale_of_twelve_megapixels_keep_the_tolerance(photograph, filter):
     data, generator = encoded(photograph(3000, 4000), "JPEG", quality=90), np.random.default_rng(filter)
-    sides = [900, 1232, 1700, 2464, 3000]  # the second and the fourth are the least that may be reduced
+    sides = [900, 1792, 1900, 2464, 3000]  # the second is the least that may be reduced
     crops = [(*generator.integers((3001 - side, 4001 - side)), side, side) for side in sides]
     expected = pillows(Image.open(io.BytesIO(data)), crops, filter, (224, 224))
     errors = np.abs(framed(data, crops, filter, (224, 224)) - expected)
@@ -57,12 +57,14 @@ def test_crops_of_every_scale_of_twelve_megapixels_keep_the_tolerance(photograph
         {"restart_marker_rows": 1},
         {"restart_marker_blocks": 7},
         {"mode": "L"},
+        {"progressive": True},
+        {"keep_rgb": True},
         {"trailer": b"\xff\xd8 video"},
     ]
     + [{"orientation": turn} for turn in range(2, 9)],
     ids=str,
 )
-def test_each_kind_of_baseline_file_is_reduced(photograph, monkeypatch, options):
+def test_each_kind_of_file_is_reduced(photograph, monkeypatch, options):
     monkeypatch.setattr("fastaug.pipelines.decode.picture.LARGE_PIXELS", 0)
     monkeypatch.delattr(Picture, "pixels")
     options, exif = dict(options), Image.Exif()
@@ -71,7 +73,7 @@ def test_each_kind_of_baseline_file_is_reduced(photograph, monkeypatch, options)
     data = encoded(image, "JPEG", exif=exif, **options) + trailer
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
     crops = [(0, 0, upright.height, upright.width), (301, 77, 501, 603)]
-    errors = framed(data, crops, Filter.BICUBIC, (60, 72)) - pillows(upright, crops, Filter.BICUBIC, (60, 72))
+    errors = framed(data, crops, Filter.BICUBIC, (60, 68)) - pillows(upright, crops, Filter.BICUBIC, (60, 68))
     assert np.abs(errors).mean((1, 2, 3)).max() <= TOLERANCE
 
 
@@ -79,8 +81,6 @@ def test_each_kind_of_baseline_file_is_reduced(photograph, monkeypatch, options)
     ("size", "mode", "options"),
     [
         ((1400, 1400), "RGB", {}),
-        ((1400, 1500), "RGB", {"progressive": True}),
-        ((1400, 1500), "RGB", {"keep_rgb": True}),
         ((1400, 1500), "CMYK", {}),
     ],
 )
@@ -98,7 +98,7 @@ def test_harsh_pictures_keep_the_tolerance_too(kind):
     for top in range(0, image.height, 50):
         ImageDraw.Draw(image).text((0, top), "Sharp letters, black on white. " * 4, ink, font_size=36)
     data = encoded(noise(1400, 1500) if kind == "noise" else image, "JPEG", quality=90)
-    crops = [(7, 51, side, side) for side in (331, 661, 1390)]
+    crops = [(7, 51, side, side) for side in (331, 481, 661, 961, 1390)]
     expected = pillows(Image.open(io.BytesIO(data)), crops, Filter.BILINEAR, (60, 60))
     assert (
         np.abs(framed(data, crops, Filter.BILINEAR, (60, 60)) - expected).mean((1, 2, 3)).max() <= TOLERANCE

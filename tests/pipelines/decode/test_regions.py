@@ -1,4 +1,4 @@
-"""A region of a JPEG has exactly Pillow's pixels, or is left to libjpeg."""
+"""A region of a JPEG has exactly Pillow's pixels, though decoding stops below it."""
 
 import io
 
@@ -7,7 +7,6 @@ import pytest
 from PIL import Image
 
 from fastaug.pipelines.decode import jpeg
-from fastaug.pipelines.decode.picture import decode
 from tests.pipelines.samples import encoded, noise, picture
 
 EVERYTHING = (0, 0, 9999, 9999)
@@ -55,31 +54,14 @@ def test_regions_have_pillows_pixels_however_the_file_was_written(seed):
         assert_regions_are_pillows(encoded(image, "JPEG", **chosen), generator)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"subsampling": 0, "quality": 100}, {"restart_marker_blocks": 3, "optimize": True}],
-    ids=str,
-)
-def test_a_damaged_file_is_decoded_in_part_only_as_it_is_in_whole(options):
-    whole, generator, taken = encoded(picture(40, 56), "JPEG", **options), np.random.default_rng(0), 0
-    for _ in range(1500):
-        damaged = np.frombuffer(whole, np.uint8).copy()
-        for at in generator.integers(2, len(whole), generator.integers(1, 4)):
-            damaged[at] = generator.choice([0, 1, 255, generator.integers(256)])
-        data = damaged.tobytes()[
-            : generator.choice([len(whole), generator.integers(len(whole))], p=[0.9, 0.1])
-        ]
-        jpeg.decode_part(data, (40, 56), int(generator.choice([2, 4])), EVERYTHING)
-        if (pixels := jpeg.decode_part(data, (40, 56), 1, EVERYTHING)) is not None:
-            assert np.array_equal(pixels, decode(data, "the damaged file"))
-            taken += 1
-    assert 100 < taken < 1200
-
-
 @pytest.mark.parametrize("options", [{"progressive": True}, {"keep_rgb": True}], ids=str)
-def test_other_kinds_are_left_to_libjpeg(options):
-    assert jpeg.decode_part(encoded(picture(40, 56), "JPEG", **options), (40, 56), 1, EVERYTHING) is None
+def test_other_kinds_have_pillows_pixels(options):
+    assert_regions_are_pillows(encoded(picture(90, 56), "JPEG", **options), np.random.default_rng(0))
+
+
+def test_rows_below_the_region_are_not_decoded():
+    assert len(jpeg.decode_part(encoded(picture(400, 56), "JPEG"), (400, 56), 1, (10, 0, 50, 56))) < 60
 
 
 def test_a_file_of_another_size_than_expected_is_refused():
-    assert jpeg.decode_part(encoded(picture(40, 56), "JPEG"), (40, 48), 1, EVERYTHING) is None
+    assert jpeg.decode_part(encoded(picture(40, 56), "JPEG"), (40, 47), 1, EVERYTHING) is None

@@ -3,8 +3,12 @@
 import subprocess
 import sys
 
+from tests.pipelines.samples import encoded, noise, write
+
 PROGRAM = """
 import multiprocessing, sys, numpy as np, torch, fastaug as fa
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
 torch.set_num_threads(2)
 torch.ones(1 << 20).add_(1)
 arrays = np.random.default_rng(0).integers(0, 256, (40000, 8, 8, 3), np.uint8), np.arange(40000) % 10
@@ -14,6 +18,8 @@ cases = [
     (arrays, {"pipeline": "resident", "size": 128, "limit": 600, "transform": fa.Normalize(0.5, 0.5)}),
     (tensors, {"pipeline": "stream", "transform": lambda images: 1 - images, "dtype": torch.float16}),
     (torch.utils.data.TensorDataset(*tensors), {"limit": 35000}),
+    (arrays, {"mixer": fa.Mixup(10)}),
+    (ImageFolder(sys.argv[1], T.Compose([T.RandomResizedCrop(224), T.ToTensor(), T.Lambda(torch.neg)])), {}),
 ]
 
 def sums():
@@ -35,6 +41,9 @@ sys.exit(process.exitcode)
 """
 
 
-def test_a_loader_gives_the_same_batches_in_a_forked_child():
-    result = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, timeout=280)
+def test_a_loader_gives_the_same_batches_in_a_forked_child(tmp_path):
+    write(tmp_path, {"a/0.png": encoded(noise(300, 300))})
+    result = subprocess.run(
+        [sys.executable, "-c", PROGRAM, tmp_path], capture_output=True, text=True, timeout=280
+    )
     assert result.returncode == 0, result.stderr
