@@ -72,7 +72,7 @@ def test_each_kind_of_file_is_reduced(photograph, monkeypatch, options):
     image, trailer = photograph(1003, 1101).convert(options.pop("mode", "RGB")), options.pop("trailer", b"")
     data = encoded(image, "JPEG", exif=exif, **options) + trailer
     upright = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
-    crops = [(0, 0, upright.height, upright.width), (301, 77, 501, 603)]
+    crops = [(0, 0, upright.height, upright.width), (301, 77, 591, 673)]
     errors = framed(data, crops, Filter.BICUBIC, (60, 68)) - pillows(upright, crops, Filter.BICUBIC, (60, 68))
     assert np.abs(errors).mean((1, 2, 3)).max() <= TOLERANCE
 
