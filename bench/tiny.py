@@ -60,7 +60,7 @@ _SIZES: dict[str, dict[str, Any]] = {
         "_CACHES": ["TRITON_CACHE_DIR"],  # Numba would compile for a minute
         "_OPTIONS": ["--version"],
     },
-    "wide.formats": {"_PHOTOS": _PHOTOS, "_BATCH": _BATCH, "_GROWN": ()},
+    "wide.formats": {"_PHOTOS": 10, "_BATCH": _BATCH, "_GROWN": ()},
     "wide.swap": {
         "_BATCH": 16,
         "_BATCHES_PER_THREAD": 1,
