@@ -61,7 +61,11 @@ def _cells(row: Record) -> dict[str, str]:
     facts = {heading: figure(value) for heading, value in row["facts"].items()}
     if "ratio" not in row:
         return facts
-    target = {} if row["target"] is None else {"Target": f"{row['target']:.2g}" + ", missed" * _misses(row)}
+    target = (
+        {}
+        if row["target"] is None
+        else {"Target": f"{round(row['target'], 2):g}" + ", missed" * _misses(row)}
+    )
     return {
         "fastaug, images/s": _speed(row["ours"]),
         "Fastest alternative": fastest_peer(row),

@@ -97,7 +97,7 @@ def _recipe_row(whose: str, transform: Any, corpus: Corpus, setting: Setting) ->
         epochs(theirs, setting.device),
         partial(_bare_decoding, corpus.paths),
     ]
-    mine, peer, bare = speeds(works, setting.seconds, setting.device, warm_up=0, rounds=3)
+    mine, peer, bare = speeds(works, setting.seconds, setting.device)
     _check_alike(name, ours, theirs)
     ceiling = f"{bare.images_per_s / peer.images_per_s:.1f}x"
     return replace(

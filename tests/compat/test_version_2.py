@@ -1,12 +1,14 @@
-"""The state of a loader with a sampler, in format 2. The files in v2/ are never made again."""
+"""A run, and the state of a loader with a sampler, in format 2. The files in v2/ are never made again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 
 import fastaug as fa
+from fastaug.cli.main import main
 from tests.compat import seeded
 
 STATES = Path(__file__).parent / "v2" / "loader-states.json"
@@ -43,3 +45,15 @@ def test_a_loader_with_a_sampler_goes_on_from_its_state(kind):
     resumed.load_state_dict(expected["state"])
     assert seeded.epochs(resumed, 1) == expected["rest of the epoch"]
     assert seeded.epochs(resumed, 1) == expected["next epoch"]
+
+
+def test_a_stopped_run_is_found_and_ends_as_it_would_have(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expected = json.loads((STATES.parent / "run.json").read_text())
+    (folder,) = Path(shutil.copytree(STATES.parent / "stopped", "runs")).iterdir()
+    first_epoch = (folder / "metrics.jsonl").read_text()
+    assert main(["train", *expected["command"].split()]) == 0
+    assert list(Path("runs").iterdir()) == [folder]
+    assert (folder / "metrics.jsonl").read_text().startswith(first_epoch)
+    logits = fa.load_model(folder, "tests.training.models:with_bn")(seeded.batch()[0][:4] / 255)
+    torch.testing.assert_close(logits, torch.tensor(expected["logits"]), rtol=0, atol=1e-3)

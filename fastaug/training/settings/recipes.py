@@ -158,6 +158,7 @@ ADAMW: Options = {"lr": 1e-3, "weight_decay": 0.05}
 # For a model that has learnt from other images. Two steps at 4/255 are usual for photographs.
 FINE_TUNING: Options = {
     **{"method": "pgdat", "eps": 4 / 255, "steps": 2, "epochs": 10, "batch_size": 32, "least_area": 0.35},
-    **{"optimizer": "adamw", "lr": 3e-3, "lr_warm_up": 0.1},
+    **{"optimizer": "adamw", "lr_warm_up": 0.1},
 }
+FINE_TUNING_UNDER_ATTACK: Options = {**FINE_TUNING, "lr": 3e-3}  # the weights have further to go
 FINE_TUNING_WITHOUT_BN: Options = {**FINE_TUNING, "lr": 1e-4, "clip": 1.0}  # transformers, above all

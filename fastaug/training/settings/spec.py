@@ -25,7 +25,13 @@ from fastaug.training.settings.options import (
     flag,
     names,
 )
-from fastaug.training.settings.recipes import ADAMW, FINE_TUNING, FINE_TUNING_WITHOUT_BN, RECIPES
+from fastaug.training.settings.recipes import (
+    ADAMW,
+    FINE_TUNING,
+    FINE_TUNING_UNDER_ATTACK,
+    FINE_TUNING_WITHOUT_BN,
+    RECIPES,
+)
 
 DEFINING = tuple(name for name in FIELDS if name not in names(Runtime))
 SYNTHETIC: Options = {"model": "wrn-10-1", "epochs": 6, "probe_epochs": 6}
@@ -101,10 +107,10 @@ def _model_defaults(chosen: Options) -> Options:
     framing = framing_of(published_settings(model), chosen.get("size")) if is_timm(model) else {}
     if not (chosen.get("pretrained") or chosen.get("weights")):
         return framing
-    return {
-        **(FINE_TUNING_WITHOUT_BN if is_timm(model) and not has_batch_norm(model) else FINE_TUNING),
-        **framing,
-    }
+    if is_timm(model) and not has_batch_norm(model):
+        return {**FINE_TUNING_WITHOUT_BN, **framing}
+    attacks = "steps" in row_of(chosen.get("method", FINE_TUNING["method"])).reads
+    return {**(FINE_TUNING_UNDER_ATTACK if attacks else FINE_TUNING), **framing}
 
 
 def method_defaults(method: str, data: str | None = "") -> Options:
