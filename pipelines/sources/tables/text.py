@@ -12,6 +12,8 @@ from fastaug.pipelines.sources.layout.names import suffix_of
 Row = tuple[str, ...]  # not a list, which the garbage collector would visit again and again
 SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Windows-1252 fits nearly any bytes, but other scripts come out as words or long runs with no plain letter.
+_GARBLED = re.compile(r"(?<![A-Za-z])[^\0-\x7f\xa0]{2,}(?![A-Za-z])|[^\0-\x7f\xa0]{4}|ƒ")
 _SEPARATORS = "\t;|,"  # a comma comes last, since it may be a decimal one
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 _SAMPLE_LINES = 50
@@ -21,7 +23,7 @@ def _text(path: Path) -> str:
     from charset_normalizer import from_bytes
 
     found = from_bytes(zips.read_bytes(path), cp_isolation=_ENCODINGS, threshold=1).best()
-    if found is None:
+    if found is None or (found.encoding == "cp1252" and _GARBLED.search(str(found))):
         raise ValueError("it is not text in a known encoding; save it as CSV UTF-8")
     return str(found).removeprefix("\ufeff")
 

@@ -59,6 +59,36 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path):
         assert read(tmp_path / "labels.csv", tmp_path) == expected, (text.getvalue(), encoding)
 
 
+@pytest.mark.parametrize("blank_lines", [0, 1])  # an even number of bytes could also be UTF-16
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("gbk", "猫 狗"),
+        ("big5", "貓 狗"),
+        ("shift_jis", "ネコ イヌ"),
+        ("cp949", "고양이 개"),
+        ("cp1251", "кот пёс"),
+    ],
+)
+def test_another_scripts_code_page_is_refused_not_garbled(tmp_path, encoding, labels, blank_lines):
+    pictures(tmp_path, ["a.png", "b.png"])
+    text = "file,label\na.png,{}\nb.png,{}\n".format(*labels.split()) + "\n" * blank_lines
+    (tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    with pytest.raises(ValueError, match="CSV UTF-8"):
+        open_source(tmp_path / "labels.csv")
+    (tmp_path / "labels.csv").write_bytes(text.encode())
+    assert [label for _, label in read(tmp_path / "labels.csv", tmp_path)] == labels.split()
+
+
+def test_western_names_in_windows_1252_are_read(tmp_path):
+    labels = ["coração", "Größe", "à côté", "hääyö", "«\xa0œuf\xa0»", "5\xa0€"]
+    pictures(tmp_path, NAMES)
+    rows = "".join(f"{name};{label}\n" for name, label in zip(NAMES, labels, strict=True))
+    (tmp_path / "labels.csv").write_bytes(rows.encode("cp1252"))
+    found = [label for _, label in read(tmp_path / "labels.csv", tmp_path)]
+    assert found == [label.replace("\xa0", " ") for label in labels]
+
+
 def test_kaggles_layout_works_from_its_table_and_from_its_folder(tmp_path):
     pictures(
         tmp_path, [f"{split}/{split}/{number}.png" for split in ("train", "test") for number in range(3)]
