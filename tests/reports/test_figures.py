@@ -131,7 +131,7 @@ def test_worst_cases_of_other_attacks_and_smaller_samples_are_marked(tmp_path, r
     (table,) = report.tables["Attacks on each model"]
     assert [row["Under attack: Worst case"][:7] for row in table.values()] == ["40.0(a)", "40.0(b)"]
     assert (
-        "with restarts, AutoAttack. Comparable only with figures marked (b)"
+        "the long search, AutoAttack. Comparable only with figures marked (b)"
         in report.text["Attacks on each model"]
     )
     assert "AutoAttack: on 100 images" in report.text["Attacks on each model"]

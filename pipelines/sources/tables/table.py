@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,8 @@ class Table:
     def _reading(self, finder: Finder, cells: list[str], labels: list[str]) -> tuple[Reading, list[str]]:
         """Where the paths start, and the paths. Bare names may lie in a folder for each label."""
         share, readings = self._nearest(finder, cells)
-        if labels and (share < 1 or os.path.basename(readings[0].folder) in labels):
+        found = Path(readings[0].folder)
+        if labels and (share < 1 or found.name in labels or not found.is_relative_to(finder.home)):
             longer = [f"{label}/{cell}" for label, cell in zip(labels, cells, strict=True)]
             if (other := self._nearest(finder, longer))[0] >= max(share, 0.5):
                 readings, cells = other[1], longer

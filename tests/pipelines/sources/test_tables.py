@@ -17,6 +17,13 @@ LABELS = ["007", "NA", "crème brûlée", "007", "a, b", "NA"]
 NAMES = [f"img {number}.png" for number in range(6)]
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """One level down, since a table looks at its neighbours, which would be other tests' folders."""
+    (tmp_path / "own").mkdir()
+    return tmp_path / "own"
+
+
 def pictures(root, names):
     write(root, {name: encoded(noise(4, 4, seed=seed)) for seed, name in enumerate(names)})
     return root
@@ -150,6 +157,12 @@ def test_bare_names_are_found_in_class_folders(tmp_path):
     pictures(tmp_path, ["train_images/ant/1.png", "train_images/bee/1.png", "train_images/bee/2.png"])
     path = table(tmp_path / "train.csv", "image_id,label\n1.png,bee\n1.png,ant\n")
     assert read(path, tmp_path / "train_images") == [("bee/1.png", "bee"), ("ant/1.png", "ant")]
+
+
+def test_class_folders_beside_the_table_win_over_a_neighbour_with_the_same_names(tmp_path):
+    pictures(tmp_path, ["pets/photos/ant/1.png", "pets/photos/bee/2.png", "test/1.png", "test/2.png"])
+    path = table(tmp_path / "pets/train.csv", "image_id,label\n1.png,ant\n2.png,bee\n")
+    assert read(path, tmp_path / "pets/photos") == [("ant/1.png", "ant"), ("bee/2.png", "bee")]
 
 
 def test_two_folders_with_the_same_names_need_a_choice(tmp_path):
