@@ -104,7 +104,7 @@ class Finder:
             yield (inner := self._below(self.home))
             yield [path for folder in inner for path in self._usual_below(folder)]
             parent = os.path.dirname(self.home)
-            yield [parent, *self._usual_below(parent)]
+            yield [parent, *(path for path in self._usual_below(parent) if not self._is_held_out(path))]
             yield [os.getcwd()]
 
     def _readings(self, folder: str, probes: Sequence[str]) -> Iterator[Reading]:
@@ -140,6 +140,11 @@ class Finder:
     def _is_of_split(self, folder: str) -> bool:
         named = split_in_name(os.path.basename(folder))
         return bool(named and named.split == (self._split or "train"))
+
+    def _is_held_out(self, folder: str) -> bool:
+        """Validation rows may lie in a training folder, but training rows never in another split's."""
+        named = split_in_name(os.path.basename(folder))
+        return bool(named and self._split == "train" and named.split != "train")
 
     def for_split(self, split: str) -> "Finder":
         other = Finder(Path(self.home), split, looks_around=self._looks_around)

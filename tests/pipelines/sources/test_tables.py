@@ -165,6 +165,16 @@ def test_class_folders_beside_the_table_win_over_a_neighbour_with_the_same_names
     assert read(path, tmp_path / "pets/photos") == [("ant/1.png", "ant"), ("bee/2.png", "bee")]
 
 
+def test_a_training_table_does_not_take_the_test_images_next_door(tmp_path):
+    pictures(tmp_path, ["test/1.png", "test/2.png"])
+    path = table(tmp_path / "lists/train.csv", "file,label\n1.png,ant\n2.png,bee\n")
+    with pytest.raises(FileNotFoundError, match="#folder="):
+        open_source(path)
+    assert read(f"{path}#folder=../test", tmp_path) == [("test/1.png", "ant"), ("test/2.png", "bee")]
+    pictures(tmp_path, ["train/1.png", "train/2.png"])
+    assert read(path, tmp_path) == [("train/1.png", "ant"), ("train/2.png", "bee")]
+
+
 def test_two_folders_with_the_same_names_need_a_choice(tmp_path):
     path = table(pictures(tmp_path, ["photos/a.png", "masks/a.png"]) / "t.csv", "a.png,pug\n")
     with pytest.raises(ValueError, match=r"any of masks, photos.*#folder="):
