@@ -44,6 +44,12 @@ class Eval:
     """The attacks' radius, such as 8/255. By default the runs' own, or 4/255 for timm."""
     norm: str | None = None
     """What the radius is measured in: linf, as a rule, or l2. By default the runs' own."""
+    radii: Annotated[tuple[str, ...], arg(metavar="NUMBER [NUMBER ...]")] = ()
+    """Also measure the worst case at each of these radii, for a curve."""
+    attacks: tuple[str, ...] = ()
+    """Your own attacks, as package.module:name. Each is called with eps= and norm=, like fastaug:APGD."""
+    save_examples: Path | None = None
+    """An .npz file, which gets an adversarial example of each image that an attack broke."""
     pixel_range: tuple[float, float] | None = None
     """The stored values that mean black and white. By default the runs' own."""
     skip_unreadable: bool = False

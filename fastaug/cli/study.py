@@ -11,7 +11,7 @@ from fastaug.common import checks
 from fastaug.common.ranks import is_main
 from fastaug.evaluation import DEFAULT_MEASURES, check_corruptions, evaluate_runs
 from fastaug.evaluation.api import BATCH_SIZE
-from fastaug.evaluation.suite import GENERATED
+from fastaug.evaluation.request import GENERATED
 from fastaug.training.registry import unread
 from fastaug.training.settings.options import Options, flag
 from fastaug.training.settings.recipes import RECIPES

@@ -12,9 +12,10 @@ from torch.utils.data import DataLoader
 from fastaug.attacks.base import Attack
 from fastaug.common.ranks import own_share
 from fastaug.evaluation.network import borrowed, device_of, true_fp32, weights_digest
+from fastaug.evaluation.request import DEFAULT_MEASURES, Attacks, Request, named_attacks
 from fastaug.evaluation.results import Evaluation, Setting
 from fastaug.evaluation.samples import Samples, open_held_out
-from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Subject
+from fastaug.evaluation.suite import Examination, Subject
 from fastaug.evaluation.worst_case import Findings
 from fastaug.models.parallel import without_ddp
 from fastaug.pipelines import Loader
@@ -62,7 +63,9 @@ def evaluate(
     measures: Collection[str] = DEFAULT_MEASURES,
     eps: float | None = None,
     norm: str | None = None,
-    attacks: Mapping[str, Attack] | None = None,
+    radii: Sequence[float] = (),
+    attacks: Attacks | None = None,
+    save_examples: str | os.PathLike[str] | None = None,
     limit: int | None = None,
     corruptions: str | os.PathLike[str] | None = None,
     corruption_limit: int | None = None,
@@ -82,10 +85,21 @@ def evaluate(
     their radius and norm are the defaults. `corruptions` is the folder of a published set, or "generated".
     `classes` names the class of each logit, in order. Without `size`, a model that fastaug trained gets its
     own preprocessing. In a process group every rank must make the same call.
+
+    `radii` adds the worst case at each of them, as the result's `by_radius`. `save_examples` names an .npz
+    file, which gets an adversarial example of each image that an attack broke.
     """
     eps, norm = _ball(eps, norm, attacks)
     request = Request(
-        measures, eps, seed, corruptions, corruption_limit, norm, {} if attacks is None else attacks
+        measures,
+        eps,
+        seed,
+        corruptions,
+        corruption_limit,
+        norm,
+        named_attacks(attacks, eps, norm),
+        radii,
+        save_examples,
     )
     home = device_of(model)
     if not isinstance(transfer_from, Mapping | None):

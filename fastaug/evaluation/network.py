@@ -2,7 +2,7 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -58,6 +58,7 @@ class Network(nn.Module):
         self.gives_probabilities = False
         self.order: Tensor | None = None  # the model's logit for each class of the data, and then the rest
         self.judging_seed: int | None = None  # set if the model is randomised
+        self.witness: Callable[[Tensor, Tensor, Chunk], None] | None = None  # of each judged image and logit
 
     def scores(self, images: Tensor) -> Tensor:
         return outputs.scores_for(self.model, images.clone(memory_format=self.layout))
@@ -84,12 +85,16 @@ class Network(nn.Module):
         for each, chance alone would break every image in the end.
         """
         if self.judging_seed is None:
-            return self(images)
-        rows = []
-        for image, index in zip(images, batch.ids.tolist(), strict=True):
-            with seeded_generators(derive_seed(self.judging_seed, "judge", index), images.device):
-                rows.append(self(image[None]))
-        return torch.cat(rows)
+            logits = self(images)
+        else:
+            rows = []
+            for image, index in zip(images, batch.ids.tolist(), strict=True):
+                with seeded_generators(derive_seed(self.judging_seed, "judge", index), images.device):
+                    rows.append(self(image[None]))
+            logits = torch.cat(rows)
+        if self.witness:
+            self.witness(images, logits, batch)
+        return logits
 
 
 def within_top(logits: Tensor, labels: Tensor, top: int = 1) -> Tensor:

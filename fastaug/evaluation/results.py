@@ -130,6 +130,7 @@ class Evaluation:
     randomised: bool = False  # whether the model drew random numbers
     # By the name of each class that has images: its "clean" score, and that of the strongest attack measured.
     by_class: dict[str, dict[str, Score]] = field(default_factory=dict)
+    by_radius: dict[float, Score] = field(default_factory=dict)  # the worst case, from radius 0 upward
 
     @property
     def figures(self) -> dict[str, float]:
@@ -178,6 +179,10 @@ class Evaluation:
             list(stored.get("skipped", ())),
             bool(stored.get("randomised")),
             {name: _scores(scores) for name, scores in stored.get("by_class", {}).items()},
+            {
+                checks.number("a radius", float(radius), low=0): score
+                for radius, score in _scores(stored.get("by_radius", {})).items()
+            },
         )
 
 

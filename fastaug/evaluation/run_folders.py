@@ -17,9 +17,10 @@ from fastaug.common import checks
 from fastaug.common.ranks import from_all_ranks, from_first_rank, is_main, own_share
 from fastaug.evaluation.api import BATCH_SIZE
 from fastaug.evaluation.network import borrowed, true_fp32, weights_digest
+from fastaug.evaluation.request import DEFAULT_MEASURES, Attacks, Request, named_attacks
 from fastaug.evaluation.results import Evaluation, Setting, file_content, read_evaluations
 from fastaug.evaluation.samples import Samples, open_held_out
-from fastaug.evaluation.suite import DEFAULT_MEASURES, Examination, Request, Subject
+from fastaug.evaluation.suite import Examination, Subject
 from fastaug.evaluation.worst_case import Findings
 from fastaug.pipelines.holding_out import Pool, digest, held_out
 from fastaug.pipelines.presets import Preprocessing, evaluation_loader, public_name, stored_name
@@ -93,6 +94,9 @@ def evaluate_runs(
     measures: Collection[str] = DEFAULT_MEASURES,
     eps: float | str | None = None,
     norm: str | None = None,
+    radii: Sequence[float | str] = (),
+    attacks: Attacks | None = None,
+    save_examples: str | os.PathLike[str] | None = None,
     pixel_range: tuple[float, float] | None = None,
     skip_unreadable: bool = False,
     limit: int | None = None,
@@ -108,13 +112,15 @@ def evaluate_runs(
     """Measure each run, and each one's attack on the others. `data` and `eps` are by default the runs' own.
 
     Each eval.json is brought up to date after every measure. What it already holds for the same weights,
-    images, eps and seed is not measured again, unless `fresh` is set.
+    images, eps and seed is not measured again, unless `fresh` is set or examples are to be saved.
     """
     if isinstance(folders, str | os.PathLike) or not folders:
         raise ValueError("give a list of one or more run folders")
     runs = [Run(folder, together=True) for folder in folders]
     if len({run.folder.resolve() for run in runs}) < len(runs):
         raise ValueError("a run folder is given twice")
+    if save_examples is not None and len(runs) > 1:
+        raise ValueError("examples are saved for one run at a time")
     settings = {run: run.settings() for run in runs}
     classes, *_ = (_shared(name, settings) for name in ("classes", "size", "channels"))
     size = _shared("preprocessing", {run: {"preprocessing": Preprocessing.of(settings[run])} for run in runs})
@@ -125,7 +131,18 @@ def evaluate_runs(
     eps = checked_radius(
         "eps", _shared("eps", settings, "choose one with --eps") if eps is None else eps, norm
     )
-    request = Request(measures, eps, seed, corruptions, corruption_limit, norm)
+    request = Request(
+        measures,
+        eps,
+        seed,
+        corruptions,
+        corruption_limit,
+        norm,
+        named_attacks(attacks, eps, norm),
+        radii,
+        save_examples,
+    )
+    fresh = fresh or save_examples is not None  # eval.json holds no images
     data = _shared("data", settings, "choose with --data") if data is None else stored_name(os.fspath(data))
     if is_placeholder(data):
         raise ValueError(f"{runs[0].folder} was trained on data from Python, so name the images with --data")

@@ -1,90 +1,42 @@
 """Taking the measures, for several models at once, and only those that are not yet known."""
 
 import logging
-import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 from torch import Tensor
 
-from fastaug.attacks.ball import NORMS, checked_radius
 from fastaug.attacks.base import Attack
-from fastaug.common import checks
 from fastaug.common.progress import counting
 from fastaug.common.ranks import rank
 from fastaug.evaluation.acquaintance import acquaint
+from fastaug.evaluation.examples import Examples
 from fastaug.evaluation.measures import adversarial, occlusion
 from fastaug.evaluation.measures.corruptions_generated import GeneratedSet
 from fastaug.evaluation.measures.corruptions_published import PublishedSet
 from fastaug.evaluation.measures.strong import StrongAttack
 from fastaug.evaluation.network import Network, pass_table
+from fastaug.evaluation.request import Request
 from fastaug.evaluation.results import PILOT, STRONG, TITLES, Corruptions, Score
 from fastaug.evaluation.samples import Chunk, Samples
-from fastaug.evaluation.worst_case import OCCLUSIONS, OWN, UNBOUNDED, Findings, same_set, transfer_test
+from fastaug.evaluation.worst_case import (
+    OCCLUSIONS,
+    OWN,
+    UNBOUNDED,
+    Findings,
+    radius_test,
+    same_set,
+    transfer_test,
+)
 from fastaug.kernels.draws import derive_seed
 from fastaug.models.randomness import seeded_generators
-from fastaug.pipelines.presets import Preprocessing
 
-DEFAULT_MEASURES = ("clean", *adversarial.PAPER_ATTACKS, "transfer", "occlusion", "worst_case")
-MEASURES = (*DEFAULT_MEASURES, "autoattack")
 _PRESSING = {"worst_case": STRONG, "autoattack": "autoattack"}
 _WHITE_BOX = {*adversarial.PAPER_ATTACKS, *_PRESSING}
-GENERATED = "generated"
 logger = logging.getLogger("fastaug")
-
-
-@dataclass(frozen=True)
-class Request:
-    """What to measure. The clean accuracy always is."""
-
-    measures: Collection[str]
-    eps: float
-    seed: int
-    corruptions: str | os.PathLike[str] | None
-    corruption_limit: int | None
-    norm: str = "linf"
-    attacks: Mapping[str, Attack] = field(default_factory=dict)  # the user's own, by name
-
-    def __post_init__(self) -> None:
-        if isinstance(self.measures, str):
-            raise TypeError(f"measures must be a list of names, such as [{self.measures!r}]")
-        for name in self.measures:
-            checks.choice("measure", name, MEASURES)
-        checked_radius("eps", self.eps, checks.choice("norm", self.norm, NORMS))
-        self._check_attacks()
-        checks.integer("seed", self.seed, low=-(2**63))
-        if self.corruption_limit is not None:
-            checks.integer("corruption_limit", self.corruption_limit)
-            if self.corruptions is None:
-                raise ValueError(f'corruption_limit needs corruptions: a folder or "{GENERATED}"')
-
-    def _check_attacks(self) -> None:
-        """They join the worst case, so they must search the same ball."""
-        if not isinstance(self.attacks, Mapping):
-            raise TypeError(f"attacks must map names to attacks, not be a {type(self.attacks).__name__}")
-        for name, attack in self.attacks.items():
-            if not isinstance(name, str) or name in (*TITLES, *MEASURES, STRONG, "mce"):
-                raise ValueError(
-                    f"an attack's name must be text, and not that of a built-in figure: {name!r}"
-                )
-            if not isinstance(attack, Attack):
-                raise TypeError(f"the attack {name!r} must be a fastaug.Attack, not {type(attack).__name__}")
-            if (attack.eps, attack.norm) != (self.eps, self.norm):
-                raise ValueError(
-                    f"{name!r} has eps={attack.eps:g} and norm={attack.norm!r}, but the evaluation "
-                    f"has eps={self.eps:g} and norm={self.norm!r}; give both the same"
-                )
-
-    def corruption_set(
-        self, samples: Samples, size: int | Preprocessing | None, limit: int | None
-    ) -> GeneratedSet | PublishedSet | None:
-        if self.corruptions is None:
-            return None
-        if self.corruptions == GENERATED:
-            return GeneratedSet(samples, self.corruption_limit, self.seed)
-        return PublishedSet(self.corruptions, samples.loader, size, self.corruption_limit or limit)
 
 
 @dataclass
@@ -111,6 +63,7 @@ class Examination:
         """`classes_given` says that the samples are numbered as the models' logits are."""
         self._samples, self._subjects, self._request = samples, subjects, request
         self._classes_given = classes_given
+        self._examples = Examples(subjects[0].network) if request.examples_file else None
         members = samples.members()
         for subject in subjects:
             subject.findings.skipped, subject.findings.members = samples.skipped, members
@@ -119,6 +72,12 @@ class Examination:
         """`attackers` are the models whose adversarial examples are tried on the other subjects."""
         with seeded_generators(derive_seed(self._request.seed, rank()), self._samples.loader.device):
             self._run(attackers if "transfer" in self._request.measures else [], corruptions)
+        if self._examples and (path := self._request.examples_file):
+            self._examples.save(path, self._samples.ids[self._subjects[0].findings.outcomes["clean"]])
+
+    def _keeping(self, attack: str) -> AbstractContextManager:
+        """Around an attack within the radius."""
+        return self._examples.made_by(attack) if self._examples else nullcontext()
 
     def _run(self, attackers: Sequence[Subject], corruptions: GeneratedSet | PublishedSet | None) -> None:
         wanted, subjects = self._request.measures, self._subjects
@@ -132,7 +91,8 @@ class Examination:
                 self._request.seed,
                 classes_given=self._classes_given,
                 attacked=is_source or bool(self._request.attacks) or not _WHITE_BOX.isdisjoint(wanted),
-                pressed=any(each.lacks(test) for name, test in _PRESSING.items() if name in wanted),
+                pressed=any(each.lacks(test) for name, test in _PRESSING.items() if name in wanted)
+                or any(each.lacks(radius_test(radius)) for radius in self._request.curve),
             )
             each.findings.randomised |= each.network.judging_seed is not None
         if "autoattack" in wanted:
@@ -155,6 +115,8 @@ class Examination:
                 self._press_on(subject)
             if "autoattack" in wanted:
                 self._autoattack(subject, classes[id(subject)])
+            for radius in self._request.curve:
+                self._press_at(radius, subject)
 
     def _test(
         self, title: str, tests: Sequence[tuple[Subject, str]], view: Callable[[Chunk], Tensor], top: int = 1
@@ -176,7 +138,8 @@ class Examination:
             norm=request.norm,
             seed=request.seed,
         )
-        self._test(f"{TITLES[name]} on {attacker.name}", tests, view)
+        with self._keeping(name if attacker is self._subjects[0] else "transfer"):
+            self._test(f"{TITLES[name]} on {attacker.name}", tests, view)
 
     def _own_attack(self, name: str, attack: Attack, subject: Subject) -> None:
         def view(batch: Chunk) -> Tensor:
@@ -184,7 +147,8 @@ class Examination:
             return attack(subject.network, batch.images, batch.labels, draws=draws)
 
         subject.findings.outcomes.pop(OWN + name, None)  # its code may have changed since
-        self._test(f"{name} on {subject.name}", [(subject, OWN + name)], view)
+        with self._keeping(name):
+            self._test(f"{name} on {subject.name}", [(subject, OWN + name)], view)
 
     def _transfer(self, attacker: Subject) -> None:
         """The same examples give the attacker's own white-box figure."""
@@ -234,13 +198,27 @@ class Examination:
             passed[standing] = self._samples.collect(title, test, standing)
         return passed
 
+    def _strong_attack(self, subject: Subject, eps: float) -> StrongAttack:
+        request = self._request
+        return StrongAttack(subject.name, subject.network, self._samples, eps, request.norm, request.seed)
+
+    def _press_at(self, radius: float, subject: Subject) -> None:
+        """Only the images that the radii on either side leave open are attacked."""
+        if subject.lacks(radius_test(radius)):
+            known = subject.findings.by_radius()
+            possible = known[max(each for each in known if each <= radius)]
+            larger = [each for each in known if each >= radius]
+            passed = known[min(larger)] if larger else np.zeros_like(possible)
+            if (undecided := possible & ~passed).any():
+                passed = passed | self._strong_attack(subject, radius).run(undecided)[0]
+            subject.record(radius_test(radius), passed)
+
     def _press_on(self, subject: Subject) -> None:
-        request, findings = self._request, subject.findings
+        findings = subject.findings
         if subject.lacks(STRONG):
-            attack = StrongAttack(
-                subject.name, subject.network, self._samples, request.eps, request.norm, request.seed
-            )
-            standing, findings.outcomes[PILOT] = attack.run(findings.standing())
+            attack = self._strong_attack(subject, self._request.eps)
+            with self._keeping(STRONG):
+                standing, findings.outcomes[PILOT] = attack.run(findings.standing())
             subject.record(STRONG, standing)
         if subject.lacks(UNBOUNDED):
             test = partial(adversarial.survives_unbounded, subject.network)
@@ -253,7 +231,15 @@ class Examination:
         if subject.lacks("autoattack"):
             right, request = subject.findings.outcomes["clean"], self._request
             passed, title = right.copy(), f"AutoAttack on {subject.name}"
-            passed[right] = adversarial.survives_autoattack(
-                title, subject.network, self._samples, right, classes, request.eps, request.norm, request.seed
-            )
+            with self._keeping("autoattack"):
+                passed[right] = adversarial.survives_autoattack(
+                    title,
+                    subject.network,
+                    self._samples,
+                    right,
+                    classes,
+                    request.eps,
+                    request.norm,
+                    request.seed,
+                )
             subject.record("autoattack", passed)

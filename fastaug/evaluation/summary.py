@@ -65,6 +65,9 @@ def describe(evaluation: Evaluation) -> str:
         for name, score in evaluation.scores.items()
     ]
     lines += [_accuracy(f"Transfer from {each.source}", each.score) for each in evaluation.transfer]
+    if evaluation.by_radius:
+        lines.append("The worst case at each radius:")
+        lines += [_accuracy(f"{each:.4g}", score) for each, score in evaluation.by_radius.items()]
     lines += _class_lines(evaluation)
     for corruptions in evaluation.corruptions[:1]:
         mean = corruptions.mean

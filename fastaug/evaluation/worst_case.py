@@ -20,6 +20,7 @@ from fastaug.evaluation.results import (
 )
 
 UNBOUNDED, OWN = "unbounded", "own:"  # the second goes before the name of a user's attack
+_RADIUS = "radius:"
 OCCLUSIONS = ("occlusion_untargeted", "occlusion_targeted")
 _ATTACKS = (*PAPER_ATTACKS, OLD_STRONG, STRONG, "autoattack")
 # Soundly trained models lose about 8 points from FGSM to PGD-20, and under 5 more to AutoAttack.
@@ -30,6 +31,10 @@ _STANDARD_ERRORS = 2
 
 def transfer_test(weights: str) -> str:
     return f"transfer:{weights}"
+
+
+def radius_test(radius: float) -> str:
+    return f"{_RADIUS}{radius!r}"
 
 
 def same_set(corruptions: Corruptions) -> tuple[str | None, int, tuple[str, ...]]:
@@ -95,6 +100,14 @@ class Findings:
         )
         return np.all([self.outcomes[test] for test in tests if test in self.outcomes], axis=0)
 
+    def by_radius(self) -> dict[float, np.ndarray]:
+        """The images that stand at each radius, from 0 upward. A broken one stays broken further out."""
+        tests = [test for test in self.outcomes if test.startswith(_RADIUS)]
+        found = {float(test.removeprefix(_RADIUS)): self.outcomes[test] for test in tests}
+        found |= {0.0: self.outcomes["clean"], self.setting.eps: self.standing()}
+        radii = sorted(found)
+        return dict(zip(radii, np.logical_and.accumulate([found[each] for each in radii]), strict=True))
+
     def _masking(self, has_worst_case: bool) -> Iterator[tuple[str, str]]:
         passed = self.outcomes
         if "fgsm" in passed and "pgd20" in passed:
@@ -148,6 +161,7 @@ class Findings:
             if {OLD_STRONG, STRONG} <= passed.keys():  # the new one went on from where the old one stopped
                 attacks.remove(OLD_STRONG)
             attacks += [*own, *["transfer"] * bool(transfers)]
+        has_curve = any(test.startswith(_RADIUS) for test in passed)
         return Evaluation(
             self.setting,
             {name: scores[name] for name in TITLES if name in scores} | own,
@@ -159,4 +173,5 @@ class Findings:
             list(self.skipped),
             self.randomised,
             self._by_class(scores),
+            {radius: _score(standing) for radius, standing in self.by_radius().items()} if has_curve else {},
         )

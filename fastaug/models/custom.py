@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import sys
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +12,20 @@ from fastaug.models.eval_mode import frozen
 from fastaug.models.outputs import are_probabilities, logits_of, scores_of
 
 
-def import_model(path: str, num_classes: int) -> nn.Module:
-    """Call `package.module:function` with `num_classes=`. The working directory is searched last."""
+def imported(path: str, kind: str) -> Any:
+    """What `package.module:name` names. The working directory is searched last."""
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        factory = pkgutil.resolve_name(path)
+        return pkgutil.resolve_name(path)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ImportError(f"cannot import the model {path!r}, as package.module:function: {error}") from error
-    model = factory(num_classes=num_classes)
+        raise ImportError(
+            f"cannot import the {kind} {path!r}, as package.module:function: {error}"
+        ) from error
+
+
+def import_model(path: str, num_classes: int) -> nn.Module:
+    model = imported(path, "model")(num_classes=num_classes)
     if not isinstance(model, nn.Module):
         raise TypeError(f"{path} must return a torch.nn.Module, not {type(model).__name__}")
     return model

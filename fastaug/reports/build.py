@@ -6,7 +6,7 @@ from fastaug.evaluation.results import CONFIDENCE
 from fastaug.reports import measures as m
 from fastaug.reports.document import ABSENT, Cell, Column, Document, Section, Table
 from fastaug.reports.measures import Cohort
-from fastaug.reports.panels import curves_section, trade_off_section
+from fastaug.reports.panels import curves_section, radii_section, trade_off_section
 from fastaug.reports.runs import Entry
 from fastaug.reports.sections.classes import classes_section
 from fastaug.reports.sections.dualaug import dualaug_section
@@ -95,6 +95,7 @@ def compose(title: str, entries: Sequence[Entry]) -> Document:
         classes_section(entries, cohorts),
         seeds_section(cohorts),
         trade_off_section(entries, cohorts),
+        radii_section(entries, cohorts),
         *details,
         dualaug_section(entries),
         curves_section(entries),

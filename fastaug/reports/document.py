@@ -65,6 +65,7 @@ class Panel:
     points: dict[Entry, tuple[Estimate, Estimate]] = field(default_factory=dict)
     curves: dict[Entry, list[float]] = field(default_factory=dict)
     scores: Scores | None = None
+    places: dict[Entry, list[float]] = field(default_factory=dict)  # of the curves' values, if not epochs
 
 
 @dataclass(frozen=True)

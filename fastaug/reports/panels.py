@@ -12,7 +12,10 @@ from fastaug.reports.text import counted, data_name, grouped, without_folders
 _TRADE_OFFS = ((m.CLEAN, m.WORST_CASE), (m.CORR, m.WORST_CASE), (m.OCC, m.WORST_CASE), (m.CORR, m.OCC))
 _ACCURACY_ON = {True: "Held-out accuracy (%)", False: "Training accuracy (%)", None: "Accuracy (%)"}
 _CONFIDENT, _SIMILARITY = "Confident guesses (%)", "Similarity of the two views"
+_ROBUST = "Accuracy under attack (%)"
 _MEANINGS = {
+    _ROBUST: " Accuracy under attack is a quick, generous estimate on a sample of the images. If it falls "
+    "while the clean accuracy rises, the model is overfitting or has collapsed.",
     _CONFIDENT: " Confident guesses are the unlabelled images that FixMatch was sure enough of to train on.",
     _SIMILARITY: " SimSiam learns by raising the similarity of its features for two views of one image.",
 }
@@ -55,6 +58,38 @@ def trade_off_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Se
     return Section("trade-off", "Trade-offs", introduction, panels=panels, notes=notes)
 
 
+def _over_radii(cohort: Cohort) -> Iterator[Panel]:
+    found = {
+        entry: entry.evaluation for entry in cohort.entries if entry.evaluation and entry.evaluation.by_radius
+    }
+    if found:
+        unit, label = (
+            (1, "L2 radius")
+            if next(iter(found.values())).setting.norm == "l2"
+            else (255, "ε, in levels of 255")
+        )
+        yield Panel(
+            cohort.name,
+            label,
+            "Worst case (%)",
+            curves={
+                entry: [100 * score.accuracy for score in each.by_radius.values()]
+                for entry, each in found.items()
+            },
+            places={entry: [unit * radius for radius in each.by_radius] for entry, each in found.items()},
+        )
+
+
+def radii_section(entries: Sequence[Entry], cohorts: Sequence[Cohort]) -> Section:
+    panels = [panel for cohort in cohorts for panel in _over_radii(cohort)]
+    introduction = (
+        "Each curve starts at a run's clean accuracy, and shows how much of it is left as the attacks may "
+        "change the images more. Only the dots were measured."
+    )
+    notes = left_out(entries, [entry for panel in panels for entry in panel.curves])
+    return Section("radii", "Larger and smaller attacks", introduction, panels=panels, notes=notes)
+
+
 def own_figure(entries: Sequence[Entry], name: str, scale: float) -> dict[Entry, list[float]]:
     """The curve of each run whose method logs this figure. A linear probe shows its pre-training's."""
     found = {entry: (entry.pretraining or entry).curves.get(name) for entry in entries}
@@ -71,6 +106,7 @@ def _curves(title: str, entries: Sequence[Entry]) -> Iterator[Panel]:
         curves = {entry: [scale * value for value in entry.curves[name]] for entry in entries}
         yield Panel(title, "Epoch", label, curves=curves)
     for name, epoch, label, scale in (
+        ("robust_accuracy", "Epoch", _ROBUST, 100),
         ("confident", "Epoch", _CONFIDENT, 100),
         ("similarity", "Epoch of pre-training", _SIMILARITY, 1),
     ):

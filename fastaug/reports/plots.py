@@ -101,12 +101,13 @@ def _draw_points(axes: Axes, panel: Panel) -> None:
 
 def _draw_curves(axes: Axes, panel: Panel) -> None:
     for entry, values in panel.curves.items():
-        marker = "." if len(values) == 1 else ""
-        epochs = range(1, len(values) + 1)
-        axes.plot(epochs, values, color=colour(entry), linestyle=dash(entry), linewidth=1.2, marker=marker)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
-    lowest = min(map(min, panel.curves.values()))
-    peaks = [max(values) for values in panel.curves.values()]
+        marker = "." if panel.places or np.isfinite(values).sum() == 1 else ""
+        places = panel.places.get(entry, range(1, len(values) + 1))
+        axes.plot(places, values, color=colour(entry), linestyle=dash(entry), linewidth=1.2, marker=marker)
+    if not panel.places:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    lowest = min(map(np.nanmin, panel.curves.values()))
+    peaks = [np.nanmax(values) for values in panel.curves.values()]
     if "%" not in panel.y_label and lowest > 0 and max(peaks) > _WIDEST_LINEAR * min(peaks):
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")

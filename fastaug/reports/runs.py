@@ -17,7 +17,7 @@ from fastaug.training.registry import unread
 from fastaug.training.settings.options import Runtime, names
 
 CURVES = ("accuracy", "loss", "images_per_s")
-_OWN_FIGURES = ("heavy_kept", "confident", "similarity")  # which only some methods log
+_OWN_FIGURES = ("robust_accuracy", "heavy_kept", "confident", "similarity")  # which only some methods log
 _NOT_CONDITIONS = {
     *(
         "format_version",
@@ -50,7 +50,7 @@ class Entry:
     number: int  # from 1; it stands for the run in plots
     name: str
     settings: dict[str, Any]
-    curves: dict[str, list[float]]  # a value for each finished epoch
+    curves: dict[str, list[float]]  # a value for each finished epoch; NaN where one did not log it
     evaluation: Evaluation | None  # the latest
     scores: Scores | None
     pretraining: "Entry | None"  # of a linear probe that lies in its backbone's folder
@@ -69,7 +69,7 @@ class Entry:
 
     @property
     def finished(self) -> bool:
-        return self.epochs_done >= self.settings["epochs"]
+        return self.epochs_done >= self.settings.get("chosen_epoch", self.settings["epochs"])
 
     @property
     def method(self) -> str:
@@ -105,6 +105,7 @@ def _settings(run: Run) -> dict[str, Any]:
     settings = run.settings()
     try:
         checks.integer("epochs", settings["epochs"])
+        checks.integer("chosen_epoch", settings.get("chosen_epoch", 1))
         if not isinstance(settings["method"], str):
             raise TypeError("method must be a name")
         for name in labels.WEIGHTS.get(settings["method"], {}).keys() & settings.keys():
@@ -118,8 +119,12 @@ def _curves(path: Path) -> dict[str, list[float]]:
     lines = path.read_bytes().splitlines() if path.exists() else []
     try:
         epochs = [json.loads(line) for line in lines if line.strip()]
-        logged = [*CURVES, *(name for name in _OWN_FIGURES if any(name in epoch for epoch in epochs))]
-        return {name: [checks.number(name, epoch[name]) for epoch in epochs] for name in logged}
+        curves = {name: [checks.number(name, epoch[name]) for epoch in epochs] for name in CURVES}
+        return curves | {
+            name: [checks.number(name, epoch[name]) if name in epoch else math.nan for epoch in epochs]
+            for name in _OWN_FIGURES
+            if any(name in epoch for epoch in epochs)
+        }
     except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise _damaged(path, error) from None
 

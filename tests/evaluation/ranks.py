@@ -19,7 +19,8 @@ with process_group():
 
     images, labels, _ = problem(41)
     padded = fa.Loader((images, labels), 8, shuffle=True)  # one image goes to both ranks
-    result = fa.evaluate(DistributedDataParallel(Linear()), padded, measures=["worst_case"])
+    result = fa.evaluate(DistributedDataParallel(Linear()), padded, measures=["worst_case"], radii=[0.01])
     assert result.scores["worst_case"].samples == 41
     assert (result.outcomes["strong"] == truly_robust(Linear(), images, labels, EPS)).all()
+    assert result.by_radius[0.01].accuracy == truly_robust(Linear(), images, labels, 0.01).mean()
 assert group() is None, "its threads could abort the process as it exits"

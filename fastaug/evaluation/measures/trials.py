@@ -108,7 +108,7 @@ class Trial:
             suspects, suspected = by_row(wrong, points, suspects), suspected | wrong
             if (step % between_drops == 2 or step == steps - 1) and suspected.any():
                 kept = ~suspected
-                kept[suspected] = within_top(network(suspects[suspected]), labels[suspected])
+                kept[suspected] = network.passes(suspects[suspected], self._batch.rows(self._rows[suspected]))
                 search.keep(kept)
                 self._ball, self._rows = search.ball, self._rows[kept]
                 labels, rivals, suspects, suspected = labels[kept], rivals[kept], suspects[kept], ~kept[kept]

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fastaug.evaluation.results import TITLES
 from fastaug.reports import measures as m
 from fastaug.reports.runs import Entry
 from fastaug.reports.text import data_name, printable
@@ -41,6 +42,11 @@ def _readings(entry: Entry, attackers: Sequence[m.Measure]) -> Iterator[tuple[st
     for name, scores in entry.evaluation.by_class.items() if entry.evaluation else ():
         for test, score in scores.items():
             yield f"class_{test}", m.CLEAN, m.Reading(score, name)
+    for radius, score in entry.evaluation.by_radius.items() if entry.evaluation else ():
+        yield "radius_worst_case", m.CLEAN, m.Reading(score, f"{radius:g}")
+    for name, score in entry.evaluation.scores.items() if entry.evaluation else ():
+        if name not in TITLES:
+            yield "own_attack", m.CLEAN, m.Reading(score, name)
 
 
 def _figures(entry: Entry, attackers: Sequence[m.Measure]) -> Iterator[dict[str, Any]]:
