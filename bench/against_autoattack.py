@@ -12,6 +12,7 @@ import tyro
 from torch import Tensor, nn
 
 import fastaug as fa
+from bench.harness.passes import counted_passes
 from bench.published_models import RADII, mnist, published_model
 from fastaug.common.extras import require
 from fastaug.evaluation.api import BATCH_SIZE
@@ -44,23 +45,11 @@ def stock_autoattack(model: nn.Module, loader: fa.Loader, eps: float, norm: str)
 
 
 def measured(model: nn.Module, attack: Callable[[], np.ndarray]) -> tuple[np.ndarray, dict[str, float]]:
-    """A pass is one image going through the model, forward or backward."""
-    passes = 0
-
-    def count(logits: Tensor) -> None:
-        nonlocal passes
-        passes += len(logits)
-
-    def watch(module: nn.Module, images: Any, logits: Tensor) -> None:
-        count(logits)
-        if logits.requires_grad:
-            logits.register_hook(count)
-
     clock, processor = time.perf_counter(), time.process_time()
-    with model.register_forward_hook(watch):
+    with counted_passes(model) as passes:
         survivors = attack()
     seconds = {"seconds": time.perf_counter() - clock, "cpu_seconds": time.process_time() - processor}
-    return survivors, {"accuracy": float(survivors.mean()), "passes": passes, **seconds}
+    return survivors, {"accuracy": float(survivors.mean()), "passes": sum(passes), **seconds}
 
 
 def compare(model: nn.Module, loader: fa.Loader, eps: float, norm: str) -> dict[str, Any]:

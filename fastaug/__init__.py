@@ -53,6 +53,9 @@ _EXPORTS = {
     "methods.baselines": ("AugMixJSD",),
     "pipelines.presets": ("Preprocessing",),
     "training.trainer": ("train",),
+    "training.muon": ("Muon",),
+    "training.averaging": ("WeightAverage",),
+    "methods.curriculum": ("Curriculum",),
     "methods.dualaug": ("DualAug",),
     "methods.losses": ("js_divergence", "soft_cross_entropy"),
     "methods.augrmixat": ("AugRmixAT",),
@@ -110,6 +113,7 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.methods.base import Batch as Batch
     from fastaug.methods.base import Method as Method
     from fastaug.methods.baselines import AugMixJSD as AugMixJSD
+    from fastaug.methods.curriculum import Curriculum as Curriculum
     from fastaug.methods.dualaug import DualAug as DualAug
     from fastaug.methods.losses import js_divergence as js_divergence
     from fastaug.methods.losses import soft_cross_entropy as soft_cross_entropy
@@ -119,6 +123,8 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from fastaug.pipelines.sources.base import Source as Source
     from fastaug.profiler.api import benchmark as benchmark
     from fastaug.runs.folder import load_model as load_model
+    from fastaug.training.averaging import WeightAverage as WeightAverage
+    from fastaug.training.muon import Muon as Muon
     from fastaug.training.trainer import train as train
 else:
     __all__ = sorted(_HOMES)

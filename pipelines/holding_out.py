@@ -42,21 +42,32 @@ def usual_share(source: Source) -> float:
     return min(_USUAL_SHARE, _USUAL_MOST / len(source))
 
 
-def held_out(source: Source, share: float) -> tuple[Pool, Pool]:
-    """The training samples, and this share of each class. A class of two or more is in both.
+def _split(pool: Pool, share: float, purpose: str) -> tuple[Pool, Pool]:
+    """All but this share of each class, and that share. A class of two or more is in both.
 
     The choice depends on no run's seed, so that all runs on the same data are measured on the same images.
     """
-    order = permutation(derive_seed("held out"), len(source))
-    order = order[source.labels[order].argsort(kind="stable")]
-    labels = source.labels[order]
+    order = permutation(derive_seed(purpose), pool.size)
+    order = order[pool.labels[order].argsort(kind="stable")]
+    labels, order = pool.labels[order], order if pool.indices is None else pool.indices[order]
     sizes, place = np.bincount(labels)[labels], np.arange(len(order)) - labels.searchsorted(labels)
     held = place < np.minimum(np.maximum((share * sizes).round(), 1), sizes - 1)
     if not held.any():
         raise ValueError(
-            f"{source.name} has one image in each class, so none can be held out; --hold-out 0 trains without"
+            f"{pool.source.name} has one image in each class, so none can be held out; "
+            "--hold-out 0 trains without"
         )
-    return Pool(source, np.sort(order[~held])), Pool(source, np.sort(order[held]))
+    return Pool(pool.source, np.sort(order[~held])), Pool(pool.source, np.sort(order[held]))
+
+
+def held_out(source: Source, share: float) -> tuple[Pool, Pool]:
+    """The training samples, and those that measure the trained model."""
+    return _split(Pool(source), share, "held out")
+
+
+def set_aside(training: Pool, count: int) -> tuple[Pool, Pool]:
+    """The samples that are left to train on, and about `count` on which to choose among the epochs."""
+    return _split(training, min(count / training.size, _USUAL_SHARE), "set aside")
 
 
 def digest(pools: Iterable[Pool]) -> str:

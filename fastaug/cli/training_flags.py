@@ -5,9 +5,8 @@ from typing import Annotated, Any, get_type_hints
 
 from tyro.conf import OmitArgPrefixes, arg
 
-from fastaug.common import checks
 from fastaug.training.settings.config_file import with_file
-from fastaug.training.settings.options import FIELDS, GROUPS, names
+from fastaug.training.settings.options import FIELDS, GROUPS, names, radius
 from fastaug.training.settings.spec import SYNTHETIC
 
 RECIPE = "Named settings, such as cifar100, dualaug-cifar10, fixmatch-250 or simsiam-cifar10."
@@ -21,7 +20,7 @@ def _default(name: str) -> str:
 
 
 def _flag(name: str, kind: Any, meaning: str, default: str = "") -> tuple[str, Any, None]:
-    is_radius = name in FIELDS and FIELDS[name].metadata["check"] is checks.pixel_distance
+    is_radius = name in FIELDS and FIELDS[name].metadata["check"] is radius
     shown = arg(help=meaning, help_behavior_hint=default, metavar="NUMBER" if is_radius else None)
     return name, Annotated[(str if is_radius else kind) | None, shown], None
 

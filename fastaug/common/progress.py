@@ -15,8 +15,12 @@ _SECONDS_BETWEEN_LINES = 30
 logger = logging.getLogger("fastaug")
 
 
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
 def time_left(seconds: float) -> str:
-    return f"{timedelta(seconds=round(seconds))} left"
+    return f"{duration(seconds)} left"
 
 
 @contextmanager

@@ -108,6 +108,10 @@ class Method(Seeded, ABC):
         """Both halves run the same Python for as long as this stays the same."""
         return None
 
+    def effort(self, progress: float) -> float:
+        """The work of a step when this share of the training is done, in any unit. It predicts the time."""
+        return 1.0
+
     def network(self, model: nn.Module) -> nn.Module:
         """What is trained in order to train `model`."""
         return model

@@ -14,15 +14,29 @@ from fastaug.models.outputs import logits_of
 class Standard(Method):
     """Cross-entropy on the images as they are."""
 
+    def __init__(self, *, label_smoothing: float = 0.0, seed: int | None = None) -> None:
+        super().__init__(seed=seed)
+        self._smoothing = checks.number("label_smoothing", label_smoothing, 0, 1)
+
+    def _cross_entropy(self, logits: Tensor, labels: Tensor) -> Tensor:
+        return cross_entropy(logits, labels, self._smoothing)
+
     def loss(self, model: nn.Module, prepared: Prepared) -> Tensor:
-        return cross_entropy(logits_of(model(prepared["images"])), prepared["labels"])
+        return self._cross_entropy(logits_of(model(prepared["images"])), prepared["labels"])
+
+    def _shown(self) -> list[str]:
+        """A run knows its method again by this text, so a new setting appears only away from its default."""
+        return [f"label_smoothing={self._smoothing}"] * bool(self._smoothing)
+
+    def extra_repr(self) -> str:
+        return ", ".join(self._shown())
 
 
 class Mixed(Standard):
     """Soft cross-entropy on what a mixer makes of the batch."""
 
-    def __init__(self, mixer: Mixer, *, seed: int | None = None) -> None:
-        super().__init__(seed=seed)
+    def __init__(self, mixer: Mixer, *, label_smoothing: float = 0.0, seed: int | None = None) -> None:
+        super().__init__(label_smoothing=label_smoothing, seed=seed)
         self.mixer = mixer
 
     def prepare(self, model: nn.Module, batch: Batch) -> Prepared:
@@ -30,11 +44,18 @@ class Mixed(Standard):
         return {"images": images, "labels": labels}
 
 
-class AugMixJSD(Method):
+class AugMixJSD(Standard):
     """Cross-entropy, plus `weight` times the JS divergence of the clean and two AugMix views."""
 
-    def __init__(self, weight: float = 12.0, *, seed: int | None = None, backend: str | None = None) -> None:
-        super().__init__(seed=seed)
+    def __init__(
+        self,
+        weight: float = 12.0,
+        *,
+        label_smoothing: float = 0.0,
+        seed: int | None = None,
+        backend: str | None = None,
+    ) -> None:
+        super().__init__(label_smoothing=label_smoothing, seed=seed)
         self.weight = checks.number("weight", weight, low=0)
         self.augment = AugMix(backend=backend)
 
@@ -46,4 +67,4 @@ class AugMixJSD(Method):
 
     def loss(self, model: nn.Module, prepared: Prepared) -> Tensor:
         clean, *augmented = together(model, prepared["clean"], prepared["first"], prepared["second"])
-        return cross_entropy(clean, prepared["labels"]) + self.weight * js_divergence(clean, *augmented)
+        return self._cross_entropy(clean, prepared["labels"]) + self.weight * js_divergence(clean, *augmented)

@@ -1,5 +1,6 @@
 """DualAug (arXiv 2310.08139): heavy augmentation, kept only where the model still knows the image."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -127,8 +128,8 @@ def _apply(transform: Transform | None, images: Tensor, draws: Draws) -> Tensor:
 class WithDualAug(Method):
     """A method that may leave one of its views to a `DualAug`."""
 
-    def __init__(self, dualaug: DualAug | None, *, seed: int | None = None) -> None:
-        super().__init__(seed=seed)
+    def __init__(self, dualaug: DualAug | None, **options: Any) -> None:
+        super().__init__(**options)
         self.dualaug = dualaug
 
     def chosen(self, model: nn.Module, images: Tensor, draws: Draws) -> Tensor:
@@ -142,8 +143,8 @@ class WithDualAug(Method):
         return views
 
     @property
-    def phase(self) -> bool:
-        return self.dualaug is not None and self.dualaug.is_active(self.progress)
+    def phase(self) -> Hashable:
+        return super().phase, self.dualaug is not None and self.dualaug.is_active(self.progress)
 
     def state(self) -> dict[str, Any]:
         """A scorer is fixed."""

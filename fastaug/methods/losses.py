@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from fastaug.common.precision import widened
 
 
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Against class ids or soft labels."""
-    if labels.ndim == 2:
-        return soft_cross_entropy(logits, labels)
-    return nn.functional.cross_entropy(widened(logits), labels)
+def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> Tensor:
+    """Against class ids or soft labels, of whose weight the share `smoothing` is spread over all classes."""
+    if labels.ndim == 1:
+        return nn.functional.cross_entropy(widened(logits), labels, label_smoothing=smoothing)
+    smoothed = labels * (1 - smoothing) + smoothing / labels.shape[1] if smoothing else labels
+    return soft_cross_entropy(logits, smoothed)
 
 
 def soft_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

@@ -1,7 +1,8 @@
 """Classifiers that take pixels in [0, 1]."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,13 @@ from torch import Tensor, nn
 from fastaug.common import checks
 from fastaug.common.precision import autocast
 
-MODEL_NAMES = "wrn-D-K (such as wrn-34-10), preact-resnet18, resnet18, resnet18-cifar, resnet50"
+MODEL_NAMES = (
+    "wrn-D-K (such as wrn-34-10), preact-resnet18, either with -silu, resnet18, resnet18-cifar, resnet50"
+)
 TORCHVISION_MODELS = ("resnet18", "resnet18-cifar", "resnet50")
+_PREACT_RESNETS = ("preact-resnet18", "preact-resnet18-silu")
 _MAX_WRN_SIZE = 60_000  # blocks per stage times widening squared
+_RELU = partial(nn.ReLU, inplace=True)
 
 
 class Classifier(nn.Module):
@@ -53,13 +58,15 @@ def _convolution(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Co
 
 
 class PreActBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, stride: int, activation: Callable[[], nn.Module] = _RELU
+    ) -> None:
         super().__init__()
         self.norm1 = nn.BatchNorm2d(inputs)
-        self.relu1 = nn.ReLU(inplace=True)
+        self.relu1 = activation()
         self.conv1 = _convolution(inputs, outputs, 3, stride)
         self.norm2 = nn.BatchNorm2d(outputs)
-        self.relu2 = nn.ReLU(inplace=True)
+        self.relu2 = activation()
         self.conv2 = _convolution(outputs, outputs, 3)
         self.shortcut = _convolution(inputs, outputs, 1, stride) if inputs != outputs else None
 
@@ -69,19 +76,22 @@ class PreActBlock(nn.Module):
         return residual.add_(x if self.shortcut is None else self.shortcut(activated))
 
 
-def _preact(channels: int, stem: int, widths: Sequence[int], blocks: int) -> tuple[nn.Module, int]:
+def _preact(
+    channels: int, stem: int, widths: Sequence[int], blocks: int, silu: bool
+) -> tuple[nn.Module, int]:
+    activation: Callable[[], nn.Module] = nn.SiLU if silu else _RELU
     layers: list[nn.Module] = [_convolution(channels, stem, 3)]
     inputs = stem
     for stage, width in enumerate(widths):
         for block in range(blocks):
-            layers.append(PreActBlock(inputs, width, stride=2 if stage and not block else 1))
+            layers.append(PreActBlock(inputs, width, 2 if stage and not block else 1, activation))
             inputs = width
-    return nn.Sequential(*layers, nn.BatchNorm2d(inputs), nn.ReLU(inplace=True)), inputs
+    return nn.Sequential(*layers, nn.BatchNorm2d(inputs), activation()), inputs
 
 
 def _wrn_shape(name: str) -> tuple[int, int]:
     """Blocks in each stage, and the widening factor."""
-    if not (match := re.fullmatch(r"wrn-(\d+)-(\d+)", str(name))):
+    if not (match := re.fullmatch(r"wrn-(\d+)-(\d+)(-silu)?", str(name))):
         raise ValueError(f"unknown model {name!r}; choose from {MODEL_NAMES}")
     blocks, remainder = divmod(int(match[1]) - 4, 6)
     widening = int(match[2])
@@ -93,15 +103,16 @@ def _wrn_shape(name: str) -> tuple[int, int]:
 
 
 def check_model_name(name: str) -> str:
-    if name not in ("preact-resnet18", *TORCHVISION_MODELS):
+    if name not in (*_PREACT_RESNETS, *TORCHVISION_MODELS):
         _wrn_shape(name)
     return name
 
 
 def _features(name: str, channels: int) -> tuple[nn.Module, int]:
     """The convolutional part, and how many channels it ends with."""
-    if name == "preact-resnet18":
-        return _preact(channels, 64, (64, 128, 256, 512), blocks=2)
+    silu = str(name).endswith("-silu")
+    if name in _PREACT_RESNETS:
+        return _preact(channels, 64, (64, 128, 256, 512), 2, silu)
     if name in TORCHVISION_MODELS:
         from torchvision.models import get_model
 
@@ -110,13 +121,14 @@ def _features(name: str, channels: int) -> tuple[nn.Module, int]:
             return nn.Sequential(_convolution(channels, 64, 3), norm, relu, *stages), head.in_features
         return nn.Sequential(_convolution(channels, 64, 7, 2), norm, relu, pool, *stages), head.in_features
     blocks, widening = _wrn_shape(name)
-    return _preact(channels, 16, (16 * widening, 32 * widening, 64 * widening), blocks)
+    return _preact(channels, 16, (16 * widening, 32 * widening, 64 * widening), blocks, silu)
 
 
 def create_model(name: str, num_classes: int = 10, *, channels: int = 3) -> Classifier:
     """A new, channels-last model that takes pixels in [0, 1], at any image size.
 
     `name` is "wrn-D-K" (such as "wrn-34-10"), "preact-resnet18", "resnet18", "resnet18-cifar" or "resnet50".
+    The first two kinds take the ending "-silu", for SiLU in place of ReLU.
     """
     num_classes, channels = checks.integer("num_classes", num_classes), checks.integer("channels", channels)
     model = Classifier(*_features(name, channels), num_classes, channels)

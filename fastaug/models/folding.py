@@ -114,10 +114,11 @@ class _Activated(torch.autograd.Function):
 
 
 def _preact_block(block: Any) -> Layer:
-    _plain(block.relu1, nn.ReLU)
-    _plain(block.relu2, nn.ReLU)
-    activation = _Activation(block.norm1)
-    first, second = _Convolution(block.conv1, block.norm2, relu=True), _Convolution(block.conv2)
+    kind = nn.ReLU if type(block.relu1) is nn.ReLU else nn.SiLU
+    _plain(block.relu1, kind)
+    _plain(block.relu2, kind)
+    activation = _Activation(block.norm1) if kind is nn.ReLU else lambda x: F.silu(block.norm1(x))
+    first, second = _chain((block.conv1, block.norm2, block.relu2)), _Convolution(block.conv2)
     shortcut = None if block.shortcut is None else _Convolution(block.shortcut)
 
     def forward(x: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ _MOST_RESIDENT, _MOST_RESIDENT_PIXELS = 1 << 14, 1 << 27  # either takes a secon
 _MEMORY_BYTES = 1 << 24
 
 
-class _NoAttack(nn.Module):
+class _NoAttack(Attack):
     def forward(self, model: nn.Module, images: Tensor, *others: Any, **options: Any) -> Tensor:
         return images
 

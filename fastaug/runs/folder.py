@@ -18,7 +18,7 @@ from fastaug.pipelines.presets import Preprocessing
 from fastaug.runs import tensor_files, upgrade
 
 T = TypeVar("T")
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _NEEDED_SETTINGS = ("model", "classes", "channels", "data", "size", "eps")
 
 
@@ -179,6 +179,21 @@ class Run:
     def save_results(self, model: nn.Module, metrics: list[dict[str, Any]]) -> None:
         _write(self.weights, lambda: tensor_files.encoded(model.state_dict(), {}))
         _write(self.metrics, lambda: "".join(json.dumps(line) + "\n" for line in metrics).encode())
+
+    @property
+    def best(self) -> "Run":
+        """The run as it was after its best epoch, if it chose one. It has all but a checkpoint."""
+        return Run(self.folder / "best", together=self._together)
+
+    def save_best(self, model: nn.Module, metrics: list[dict[str, Any]]) -> None:
+        """The epoch that has just ended."""
+        if is_main():
+            (best := self.best).folder.mkdir(exist_ok=True)
+            if best.metrics.exists() and best.metrics.read_bytes().count(b"\n") == len(metrics):
+                return  # this file is written last, so the others are there
+            best.discard_evaluation()
+            _write_json(best.config, self._settings() | {"chosen_epoch": len(metrics)})
+            best.save_results(model, metrics)
 
     def save_scores(self, scores: Mapping[str, Any]) -> None:
         _write(self.scores, lambda: json.dumps(scores).encode())

@@ -1,6 +1,6 @@
 """What each method is fed: the batches of one loader, or of several side by side, as named views."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -21,7 +21,6 @@ from fastaug.pipelines.order import index_of
 from fastaug.pipelines.presets import every_image_of
 from fastaug.training.settings.options import RunSpec
 
-_PADDING = 4
 _UNLABELLED_PER_LABELLED = 7
 
 
@@ -53,14 +52,53 @@ class Feed:
                 views = dict(zip(self.loaders, images, strict=True))
                 yield Batch(views, labels[0], draws[-1], index_of(draws[-1].ids))
 
+    @property
+    def batch_size(self) -> int:
+        return self.loader.batch_size
+
+    @property
+    def samples(self) -> int:
+        """Every index of a batch is below this."""
+        return len(self.loader.source)
+
     def first_batch(self) -> Batch:
         with closing(self.batches(0)) as batches:
             return next(batches)
 
 
+class WithExtra(Feed):
+    """The data's own images make the epoch, and each of a batch's `parts` is filled up with extra ones."""
+
+    def __init__(self, own: Loader, extra: Loader, parts: int) -> None:
+        super().__init__(images=own)
+        self.loaders["extra"], self._extra, self._parts = extra, extra, parts
+
+    @property
+    def batch_size(self) -> int:
+        return self.loader.batch_size + self._extra.batch_size
+
+    @property
+    def samples(self) -> int:
+        return len(self.loader.source) + len(self._extra.source)
+
+    def _joined(self, own: Tensor, extra: Tensor) -> Tensor:
+        pairs = zip(own.chunk(self._parts), extra.chunk(self._parts), strict=True)
+        return torch.cat([part for pair in pairs for part in pair])
+
+    def batches(self, step: int) -> Generator[Batch, None, None]:
+        with (
+            closing(_from_step(self.loader, step, endless=False)) as own,
+            closing(_from_step(self._extra, step, endless=True)) as extra,
+        ):
+            for (images, labels, draws), (more, more_labels, more_draws) in zip(own, extra, strict=False):
+                ids = self._joined(draws.ids, more_draws.ids + len(self.loader.source))
+                views = {"images": self._joined(images, more)}
+                yield Batch(views, self._joined(labels, more_labels), Draws(draws.seed, ids), index_of(ids))
+
+
 def crop_and_flip(spec: RunSpec, sides: Sequence[int], least_area: float | None = None) -> list[Transform]:
     """CIFAR's padded crop; or a resized one, for photographs or with a `least_area`."""
-    crop: Transform = RandomCrop(sides, padding=min(_PADDING, min(sides) // 8))
+    crop: Transform = RandomCrop(sides, padding=min(spec.data.padding, min(sides) // 8))
     if least_area or spec.data.is_photographic:
         scale = (spec.data.least_area or least_area or 0.08, 1.0)
         crop = RandomResizedCrop(sides, scale, interpolation=spec.data.interpolation)
@@ -89,12 +127,14 @@ def _loader(
     """Shuffled batches, all of one size so that one graph serves them."""
     data = spec.data
     pool = pool.subset(min(data.limit or pool.size, (labelled and data.labels) or pool.size))
-    if pool.size < world_size():
-        raise ValueError(f"there are fewer training images than the {world_size()} ranks")
+    parts = spec.optimizer.accumulate
+    if not (most := pool.size // (world_size() * parts)):
+        passes = f", times --accumulate {parts}" * (parts > 1)
+        raise ValueError(f"there are fewer training images than the {world_size()} ranks{passes}")
     options.setdefault("size", None if data.is_photographic else data.size)
     return Loader(
         pool.source,
-        min(batch_size or spec.optimizer.batch_size, pool.size // world_size()),
+        parts * min(batch_size or spec.optimizer.batch_size, most),
         limit=pool.indices,
         drop_last=True,
         seed=spec.task.seed,
@@ -137,7 +177,7 @@ def transformed(spec: RunSpec, pool: Pool, transform: BatchTransform) -> Feed:
 def two_crops(spec: RunSpec, pool: Pool) -> Feed:
     views = ("first", "second")
     feed = Feed(**{view: _loader(spec, pool, transform=_cropping(spec, pool, 0.2, view)) for view in views})
-    if feed.loader.batch_size < 2:
+    if feed.loader.batch_size < 2 * spec.optimizer.accumulate:
         raise ValueError("the projector's BN needs at least two images in a batch")
     return feed
 
@@ -158,6 +198,27 @@ def semi_supervised(spec: RunSpec, pool: Pool) -> Feed:
             f"{labelled.image_shape}; --size makes their sides equal"
         )
     return Feed(labelled=labelled, weak=weak, strong=strong)
+
+
+def with_extra(make: Callable[[RunSpec, Pool], Feed], spec: RunSpec, own: Pool, extra: Pool) -> Feed:
+    """`make` feeds both kinds of image alike. If one kind cannot fill its share, the batch is smaller."""
+    share, parts = spec.data.extra_share, spec.optimizer.accumulate
+    own_count = own.subset(spec.data.limit).subset(spec.data.labels).size
+    fitting = min(own_count / max(1 - share, 1e-9), extra.size / max(share, 1e-9)) / (parts * world_size())
+    total = min(spec.optimizer.batch_size, int(fitting))
+    if not 0 < (count := round(share * total)) < total:
+        raise ValueError(
+            f"--extra-share {share:g} of a batch of {total} leaves no room for both kinds of image"
+        )
+    seed = derive_seed(spec.task.seed, "extra")
+    first = make(spec.changed(batch_size=total - count), own).loader
+    second = make(spec.changed(batch_size=count, seed=seed, limit=None, labels=None), extra).loader
+    if first.image_shape != second.image_shape:
+        raise ValueError(
+            f"the extra images have shape {second.image_shape} and the others {first.image_shape}; "
+            "--size makes their sides equal"
+        )
+    return WithExtra(first, second, parts)
 
 
 ONE_VIEW = (cropped, uncropped, for_probe)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fastaug.attacks.base import Attack
 from fastaug.common.precision import default_precision, without_tf32
 from fastaug.common.ranks import rank, world_size
 from fastaug.kernels.dispatch import default_backend
@@ -19,7 +20,8 @@ from fastaug.models.custom import choose_layout
 from fastaug.models.timm_models import is_timm
 from fastaug.models.weight_files import load_weights
 from fastaug.runs.folder import Run, check_fit
-from fastaug.training.optimizer import OPTIMIZERS, SCHEDULES, Average, OptimizerFactory
+from fastaug.training.averaging import WeightAverage
+from fastaug.training.optimizer import OPTIMIZERS, SCHEDULES, OptimizerFactory
 from fastaug.training.registry import row_of
 from fastaug.training.settings.options import RunSpec
 from fastaug.training.step import TrainStep
@@ -34,6 +36,10 @@ class OwnParts:
     model: nn.Module | None = None
     method: Method | None = None
     optimizer: OptimizerFactory | None = None
+
+
+def attack_of(method: Method | None) -> Attack | None:
+    return next((each for each in method.modules() if isinstance(each, Attack)), None) if method else None
 
 
 def seed_torch(seed: int, device: torch.device) -> None:
@@ -129,6 +135,7 @@ class Learner:
         self.precision = default_precision(self.device) if runtime.precision == "auto" else runtime.precision
         # A graph would freeze what a user's code decides in Python, and DALI takes its plans from the host.
         known = own.method is None and (is_built_in(spec.task.model) or is_timm(spec.task.model))
+        one_size = not spec.lessons.small_until  # each size would be compiled anew
         make, reads = OPTIMIZERS[update.optimizer]
         self.step = TrainStep(
             self.network,
@@ -136,14 +143,22 @@ class Learner:
             own.optimizer or partial(make, **{name: getattr(update, name) for name in reads}),
             precision=self.precision,
             clip=update.clip,
+            accumulate=update.accumulate,
             seed=spec.task.seed,
             graphs=_switch(runtime.graphs, known and runtime.backend != "dali"),
-            compile=_switch(runtime.compile, known and _compiling_may_pay(self.device, self.total_steps)),
+            compile=_switch(
+                runtime.compile, known and one_size and _compiling_may_pay(self.device, self.total_steps)
+            ),
             data_parallel=world_size() > 1,
             unused_weights=own.method is not None or not is_built_in(spec.task.model),
         )
-        self.average = Average(model, self.method.average_decay) if self.method.average_decay else None
+        decay = self.method.average_decay if update.average is None else update.average
+        self.average = WeightAverage(model, decay) if decay else None
         self.model = self.average.model if self.average else model  # the one that is measured and kept
+
+    @property
+    def attack(self) -> Attack | None:
+        return attack_of(self.method)
 
     def take_step(self, batch: Batch, number: int) -> Tensor:
         """The step that follows `number` others. Returns its loss without waiting for it."""

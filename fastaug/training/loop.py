@@ -1,31 +1,32 @@
 """The loop over epochs, for any method and any number of ranks."""
 
 import logging
-import math
 import signal
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import asdict
-from itertools import takewhile
+from dataclasses import asdict, replace
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastaug.common.precision import autocast
-from fastaug.common.progress import progress, time_left
-from fastaug.common.ranks import barrier, is_main, on_any_rank, summed, world_size
+from fastaug.common.progress import duration, progress, time_left
+from fastaug.common.ranks import barrier, is_main, on_any_rank, world_size
 from fastaug.methods.base import Batch
-from fastaug.models.eval_mode import frozen
-from fastaug.models.outputs import logits_of
 from fastaug.runs.folder import Run, check_fit
 from fastaug.training.data import RunData
 from fastaug.training.learner import Learner
 from fastaug.training.metrics import Meter, Tally, log_to_tensorboard
+from fastaug.training.recovery import MOST_STEPS, CollapseGuard
+from fastaug.training.registry import row_of
 from fastaug.training.signals import Stopped
+from fastaug.training.validation import Validator, share_on_all_ranks
 
 _SCORED_STEPS = 16
+_SECONDS_BEFORE_A_FORECAST = 5
+_EFFORT_SAMPLES = 50
 logger = logging.getLogger("fastaug")
 
 
@@ -38,7 +39,9 @@ class Loop:
         self._metrics: list[dict[str, Any]] = []  # a line for each finished epoch
         self._tally = Tally()  # of the epoch after those
         self._scores: dict[str, list[Tensor]] = defaultdict(list)  # of that epoch's last steps
-        self._images_per_step = data.loader.batch_size * world_size()
+        self._images_per_step = data.feed.batch_size * world_size()
+        self._validator, self._guard = Validator(learner, data), CollapseGuard(learner, data.feed)
+        self._has_forecast = False
 
     @property
     def _steps_done(self) -> int:
@@ -54,28 +57,34 @@ class Loop:
             check_fit(state[part], live[part], self._run.checkpoint)
         self._learner.load(state)
         self._metrics, self._tally = state["metrics"], Tally(**state["tally"])
+        self._guard.load(state.get("guard", {}))
         if not self._tally.steps:  # a crash may have come between the checkpoint and these
-            self._run.save_results(self._learner.model, self._metrics)
+            self._save_results()
         logger.info(f"Resuming: {self._steps_done:,} of {self._learner.total_steps:,} steps are done")
 
     def fit(self, stop_signal: Callable[[], int]) -> None:
         while not self.finished:
             epoch = len(self._metrics) + 1
+            self._guard.begin_epoch()
             if self._tally.steps < self._steps:
                 self._train_epoch(epoch, stop_signal)
             self._tally = self._tally.over_ranks()
             self._check_finite(epoch)
             self._learner.step.merge_per_sample()
-            accuracy = self._validate(stop_signal) if self._tally.steps == self._steps else math.nan
+            accuracies = self._validate(stop_signal) if self._tally.steps == self._steps else {}
             if on_any_rank(stop_signal() != 0):
                 self._save_checkpoint()
                 message = f"stopped after step {self._tally.steps} of epoch {epoch}; the same command resumes"
                 raise Stopped(message, stop_signal() or signal.SIGTERM)
-            self._finish_epoch(epoch, accuracy)
+            if self._validator.attacks and self._guard.undoes(epoch, self._steps_done):
+                self._tally = Tally()
+                self._scores.clear()
+            else:
+                self._finish_epoch(epoch, accuracies)
 
     def _train_epoch(self, epoch: int, stop_signal: Callable[[], int]) -> None:
         """To the end of the epoch, or until some rank is asked to stop or has a loss that is not finite."""
-        tally, meter = self._tally, Meter(self._tally, self._learner.device)
+        tally, meter, warm = self._tally, Meter(self._tally, self._learner.device), None
         with (
             progress(f"Epoch {epoch}/{self._epochs}", self._steps) as show,
             closing(self._data.feed.batches(self._steps_done)) as batches,
@@ -83,7 +92,13 @@ class Loop:
             for batch in meter.timing(batches):
                 if meter.add(self._take_step(batch)):
                     meter.read()
-                    show(tally.steps, self._status(**tally.figures(self._images_per_step)))
+                    warm = warm or replace(tally)  # the first reading includes what happens only once
+                    if tally.seconds - warm.seconds > _SECONDS_BEFORE_A_FORECAST:
+                        self._forecast(warm)
+                    show(
+                        tally.steps,
+                        self._status(self._seconds_left(Tally()), **tally.figures(self._images_per_step)),
+                    )
                 if on_any_rank(stop_signal() != 0 or not tally.finite):
                     break
         meter.read()
@@ -103,15 +118,11 @@ class Loop:
                 f"the loss or a weight is not finite in epoch {epoch}, which was not saved; try a lower --lr"
             )
 
-    def _validate(self, stop_signal: Callable[[], int]) -> float:
-        """Clean accuracy. A request to stop cuts it short, and an error keeps the epoch that was trained."""
-        learner, failure, count = self._learner, None, 0
-        correct = torch.zeros((), dtype=torch.int64, device=learner.device)
+    def _validate(self, stop_signal: Callable[[], int]) -> dict[str, float]:
+        """A request to stop cuts it short, and an error keeps the epoch that was trained."""
+        failure = None
         try:
-            with frozen(learner.model), torch.no_grad(), autocast(learner.device, learner.precision):
-                for images, labels in takewhile(lambda _: not stop_signal(), self._data.validation):
-                    correct += (logits_of(learner.model(images)).argmax(1) == labels).sum()
-                    count += len(labels)
+            counts = self._validator.count(stop_signal)
         except Exception as error:
             failure = error
         if on_any_rank(failure is not None):
@@ -119,37 +130,79 @@ class Loop:
             failure = failure or ValueError("another rank could not read the held-out images")
             failure.add_note("The epoch is saved, and the same command goes on from there.")
             raise failure
-        right, total = summed(torch.tensor([int(correct), count])).tolist()
-        return right / max(total, 1)
+        return {name: share_on_all_ranks(*each) for name, each in counts.items()}
 
-    def _finish_epoch(self, epoch: int, accuracy: float) -> None:
-        run, figures = self._run, self._tally.figures(self._images_per_step)
-        self._metrics.append({"epoch": epoch, "loss": figures["loss"], "accuracy": accuracy, **figures})
+    def _finish_epoch(self, epoch: int, accuracies: dict[str, float]) -> None:
+        run, figures, left = (
+            self._run,
+            self._tally.figures(self._images_per_step),
+            self._seconds_left(Tally()),
+        )
+        self._forecast(Tally())
+        line = {"epoch": epoch, "loss": figures["loss"], **accuracies, **figures, **self._guard.figures()}
+        self._metrics.append(line)
         self._tally = Tally()
+        self._guard.end_epoch()
         if self._scores:
             run.save_scores({"epoch": epoch, **{k: torch.cat(v).tolist() for k, v in self._scores.items()}})
             self._scores.clear()
         run.discard_evaluation()
         self._save_checkpoint()
-        run.save_results(self._learner.model, self._metrics)
+        self._save_results()
         kind = "accuracy" if self._data.held_out else "training accuracy"
-        logger.info(f"Epoch {epoch}/{self._epochs}: {kind} {accuracy:.1%}, {self._status(**figures)}")
+        robust = f"under attack {line['robust_accuracy']:.1%}, " if "robust_accuracy" in accuracies else ""
+        status = robust + self._status(left, **figures)
+        logger.info(f"Epoch {epoch}/{self._epochs}: {kind} {line['accuracy']:.1%}, {status}")
+        if self.finished and self._data.chooses:
+            logger.info("The best epoch was %d, and is kept as the run %s", self._best_epoch, run.best.folder)
         if is_main() and self._learner.spec.runtime.tensorboard:
             log_to_tensorboard(run.folder / "tensorboard", self._metrics[-1])
         if is_main() and self._on_epoch:
             self._on_epoch(dict(self._metrics[-1]))
 
+    @property
+    def _best_epoch(self) -> int:
+        """By robust accuracy where that is measured. Of equals, the last."""
+        return max(
+            self._metrics, key=lambda line: (line.get("robust_accuracy", -1), line["accuracy"], line["epoch"])
+        )["epoch"]
+
+    def _save_results(self) -> None:
+        self._run.save_results(self._learner.model, self._metrics)
+        if self._data.chooses and self._metrics and self._best_epoch == len(self._metrics):
+            self._run.save_best(self._learner.model, self._metrics)
+
     def _save_checkpoint(self) -> None:
-        self._run.save_checkpoint(
-            self._learner.state() | {"metrics": self._metrics, "tally": asdict(self._tally)}
-        )
+        progress = {"metrics": self._metrics, "tally": asdict(self._tally)}
+        guard = self._guard.state(in_an_epoch=self._tally.steps > 0)
+        self._run.save_checkpoint(self._learner.state() | progress | {"guard": guard})
         barrier()  # a rank that left early would have torchrun end the one that is writing
 
-    def _status(self, loss: float, images_per_s: float, data_wait: float, **others: float) -> str:
-        left = time_left(
-            (self._learner.total_steps - self._steps_done) * self._images_per_step / images_per_s
-        )
+    def _effort(self, first: int, last: int) -> float:
+        """Of the steps from `first` up to `last`."""
+        places = (first + (last - first) * (at + 0.5) / _EFFORT_SAMPLES for at in range(_EFFORT_SAMPLES))
+        learner = self._learner
+        return (last - first) * fmean(learner.method.effort(at / learner.total_steps) for at in places)
+
+    def _seconds_left(self, since: Tally) -> float:
+        """At the speed of this epoch's steps after `since`."""
+        done, steps = self._steps_done, self._tally.steps - since.steps
+        pace = (self._tally.seconds - since.seconds) / self._effort(done - steps, done)
+        return pace * self._effort(done, self._learner.total_steps)
+
+    def _forecast(self, since: Tally) -> None:
+        spec = self._learner.spec
+        if not self._has_forecast and self._steps_done < self._learner.total_steps:
+            could_be_fast = "fast" in row_of(spec.task.method).reads and not spec.task.fast
+            advice = "; --fast trains in a small part of that" * (
+                could_be_fast and spec.attack.steps >= MOST_STEPS
+            )
+            logger.info("The training will take about %s more%s", duration(self._seconds_left(since)), advice)
+        self._has_forecast = True
+
+    def _status(
+        self, left: float, /, loss: float, images_per_s: float, data_wait: float, **others: float
+    ) -> str:
         more = "".join(f"{name.replace('_', ' ')} {value:.2f}, " for name, value in others.items())
-        return (
-            f"loss {loss:.3f}, {more}{images_per_s:,.0f} images/s, {data_wait:.0%} waiting for data, {left}"
-        )
+        speed = f"{images_per_s:,.0f} images/s, {data_wait:.0%} waiting for data"
+        return f"loss {loss:.3f}, {more}{speed}, {time_left(left)}"

@@ -1,4 +1,4 @@
-"""What changes the weights: the optimiser, its schedule, and a moving average."""
+"""What changes the weights: the optimiser and its schedule."""
 
 import copy
 import math
@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
 from fastaug.methods.base import Method
+from fastaug.training.muon import Muon
 
 OptimizerFactory = Callable[[list[Any]], Optimizer]  # of the parameters, or of groups of them
 
@@ -22,6 +23,7 @@ def _drops(done: float, *milestones: float) -> float:
 # The share of the highest learning rate, by the share of the training that is done.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
+    "plateau": lambda done: min(2 * (1 - done), 1),  # level for half of the training, then straight down
     "fixmatch": lambda done: math.cos(7 * math.pi * done / 16),
     # Of 270 epochs, 5 rise from an eighth, and the drops come at 90, 180 and 240.
     "imagenet": lambda done: min((1 + 7 * done * 270 / 5) / 8, 1) * _drops(done, 1 / 3, 2 / 3, 8 / 9),
@@ -59,6 +61,7 @@ def adamw(parameters: list[Any], lr: float = 1e-3, weight_decay: float = 0.05) -
 OPTIMIZERS: dict[str, tuple[Callable[..., Optimizer], tuple[str, ...]]] = {
     "sgd": (sgd, ("lr", "momentum", "nesterov", "weight_decay")),
     "adamw": (adamw, ("lr", "weight_decay")),
+    "muon": (Muon, ("lr", "momentum", "weight_decay")),
 }
 
 
@@ -120,19 +123,3 @@ def _laid_out_as(weight: Tensor, value: Any) -> Any:
     if isinstance(value, Tensor) and value.ndim and value.shape == weight.shape:
         return torch.empty_like(weight, dtype=value.dtype).copy_(value)
     return copy.deepcopy(value)
-
-
-class Average:
-    """An exponential moving average of a model's weights."""
-
-    def __init__(self, model: nn.Module, decay: float) -> None:
-        self._followed, self._decay = model, decay
-        self.model = copy.deepcopy(model).requires_grad_(False)
-
-    @torch.no_grad()
-    def update(self, step: int) -> None:
-        """The decay starts low, or a short run would end with mostly its random first weights."""
-        decay = min(self._decay, (1 + step) / (10 + step))
-        torch._foreach_lerp_(list(self.model.parameters()), list(self._followed.parameters()), 1 - decay)
-        if buffers := list(self.model.buffers()):  # BN statistics are averages already
-            torch._foreach_copy_(buffers, list(self._followed.buffers()))

@@ -1,7 +1,7 @@
 """The methods by name: how each is built and fed, and which options it reads."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,10 @@ from fastaug.training.policies import cutout, dualaug
 from fastaug.training.settings import options
 from fastaug.training.settings.options import Options, RunSpec, names
 
-_ATTACK = ("steps", "step_size")
+_SUPERVISED = ("label_smoothing", "extra_data", "extra_share")  # of all that learn from one labelled view
+_ATTACK = ("steps", "step_size", "attack_loss", "recover", *names(options.Lessons), *_SUPERVISED)
 _POLICY = ("policy", "num_ops", "magnitude", *names(options.DualAug))
+_AUGRMIXAT = ("lambda1", "lambda2", "alpha", "augmix_every")
 _PROBE_BATCH = 256
 
 
@@ -36,33 +38,40 @@ class MethodRow:
     sequel: Callable[[RunSpec, Path], Options] | None = None  # of the run that follows the one in this folder
 
 
-def _attack(spec: RunSpec) -> dict[str, Any]:
-    return vars(spec.attack)
+def _smoothing(spec: RunSpec) -> dict[str, Any]:
+    return {"label_smoothing": spec.loss.label_smoothing}
 
 
-def _mixed(mixer: Callable[..., Mixer]) -> MethodRow:
-    return MethodRow(
-        lambda spec, classes, _: Mixed(mixer(classes, spec.loss.alpha, backend=spec.runtime.backend)),
-        ("alpha",),
+def _attack(spec: RunSpec, papers_loss: str) -> dict[str, Any]:
+    given = spec.attack
+    attack = fa.PGD(
+        given.eps, given.step_size, given.steps, given.attack_loss or papers_loss, norm=given.norm
     )
+    return {"attack": attack, "curriculum": fa.Curriculum(**vars(spec.lessons)), **_smoothing(spec)}
+
+
+def _mixed(mixer: Callable[..., Mixer], *reads: str) -> MethodRow:
+    def build(spec: RunSpec, classes: int, sides: Size) -> Method:
+        settings = {name: getattr(spec.loss, name) for name in reads}
+        return Mixed(mixer(classes, **settings, backend=spec.runtime.backend), **_smoothing(spec))
+
+    return MethodRow(build, (*reads, *_SUPERVISED))
 
 
 def _augrmixat(spec: RunSpec, classes: int, sides: Size) -> Method:
     dual = None if (spec.policy.policy, spec.dualaug.selection) == ("augmix", "basic") else dualaug(spec)
-    loss, backend = spec.loss, spec.runtime.backend
-    return fa.AugRmixAT(
-        classes, loss.lambda1, loss.lambda2, dualaug=dual, alpha=loss.alpha, backend=backend, **_attack(spec)
-    )
+    own = {name: getattr(spec.loss, name) for name in _AUGRMIXAT}
+    return fa.AugRmixAT(classes, dualaug=dual, backend=spec.runtime.backend, **own, **_attack(spec, "kl"))
 
 
 def _iat(spec: RunSpec, classes: int, sides: Size) -> Method:
-    return fa.IAT(classes, spec.loss.alpha, backend=spec.runtime.backend, **_attack(spec))
+    return fa.IAT(classes, spec.loss.alpha, backend=spec.runtime.backend, **_attack(spec, "ce"))
 
 
 def _dualaug(spec: RunSpec, classes: int, sides: Size) -> Method:
     large = spec.data.is_photographic
     then = [fa.ColorJitter(0.4, 0.4, 0.4)] if large else batches.crop_and_flip(spec, sides)
-    return DualAugTraining(dualaug(spec, then=then, finish=cutout(spec, sides)))
+    return DualAugTraining(dualaug(spec, then=then, finish=cutout(spec, sides)), **_smoothing(spec))
 
 
 def _simsiam(spec: RunSpec, classes: int, sides: Size) -> Method:
@@ -78,6 +87,7 @@ def _linear_probe(spec: RunSpec, folder: Path) -> Options:
         **vars(spec.runtime),
         "seed": spec.task.seed,
         "eps": spec.attack.eps,
+        **({} if spec.attack.norm == "linf" else {"norm": spec.attack.norm}),
         "method": "linear",
         "backbone": folder,
         "out": folder / "linear-probe",
@@ -88,22 +98,24 @@ def _linear_probe(spec: RunSpec, folder: Path) -> Options:
 
 
 METHODS = {
-    "augrmixat": MethodRow(_augrmixat, ("lambda1", "lambda2", "alpha", *_ATTACK, *_POLICY)),
-    "standard": MethodRow(lambda *_: Standard()),
-    "mixup": _mixed(fa.Mixup),
-    "cutmix": _mixed(fa.CutMix),
-    "resizemix": MethodRow(
-        lambda spec, classes, _: Mixed(fa.ResizeMix(classes, backend=spec.runtime.backend))
+    "augrmixat": MethodRow(_augrmixat, ("fast", *_AUGRMIXAT, *_ATTACK, *_POLICY)),
+    "standard": MethodRow(lambda spec, *_: Standard(**_smoothing(spec)), _SUPERVISED),
+    "mixup": _mixed(fa.Mixup, "alpha"),
+    "cutmix": _mixed(fa.CutMix, "alpha"),
+    "resizemix": _mixed(fa.ResizeMix),
+    "fmix": _mixed(fa.FMix, "alpha"),
+    "rmix": _mixed(fa.RMix, "alpha"),
+    "augmix": MethodRow(
+        lambda spec, *_: fa.AugMixJSD(backend=spec.runtime.backend, **_smoothing(spec)), _SUPERVISED
     ),
-    "fmix": _mixed(fa.FMix),
-    "rmix": _mixed(fa.RMix),
-    "augmix": MethodRow(lambda spec, *_: fa.AugMixJSD(backend=spec.runtime.backend)),
-    "pgdat": MethodRow(lambda spec, *_: fa.PGDAT(**_attack(spec)), _ATTACK),
-    "trades": MethodRow(lambda spec, *_: fa.TRADES(spec.loss.beta, **_attack(spec)), ("beta", *_ATTACK)),
+    "pgdat": MethodRow(lambda spec, *_: fa.PGDAT(**_attack(spec, "ce")), ("fast", *_ATTACK)),
+    "trades": MethodRow(
+        lambda spec, *_: fa.TRADES(spec.loss.beta, **_attack(spec, "kl")), ("fast", "beta", *_ATTACK)
+    ),
     "iat": MethodRow(_iat, ("alpha", *_ATTACK)),
     "dualaug": MethodRow(
         _dualaug,
-        (*_POLICY, "cutout"),
+        (*_POLICY, "cutout", *_SUPERVISED),
         batches.uncropped,
         "dualaug-cifar10",
         {"policy": "autoaugment", "selection": "detector"},
@@ -131,7 +143,7 @@ METHODS = {
 
 def row_of(method: str) -> MethodRow:
     """A user's own method is fed, and has the defaults, of the standard one."""
-    return METHODS.get(method, METHODS["standard"])
+    return METHODS.get(method) or replace(METHODS["standard"], reads=("extra_data", "extra_share"))
 
 
 def unread(settings: Options) -> dict[str, str]:
@@ -142,11 +154,19 @@ def unread(settings: Options) -> dict[str, str]:
     if settings.get("policy") != "randaugment":
         needs |= dict.fromkeys(("num_ops", "magnitude"), "--policy randaugment")
     if settings.get("optimizer", "sgd") != "sgd":
-        needs |= dict.fromkeys(("momentum", "nesterov"), "--optimizer sgd")
+        needs["nesterov"] = "--optimizer sgd"
+    if settings.get("optimizer") == "adamw":
+        needs["momentum"] = "--optimizer sgd or muon"
+    if settings.get("extra_data") is None:
+        needs["extra_share"] = "--extra-data"
     if settings.get("size") is None:
         needs |= dict.fromkeys(("resize", "squash", "interpolation"), "--size")
     if not (framing := Preprocessing.of(settings)) or not framing.is_photographic:
         needs["least_area"] = "photographs, with a --size above 64"
+    else:
+        needs["padding"] = "small images; photographs get a resized crop"
+    if row_of(method).feed in (batches.two_crops, batches.for_probe):
+        particular.add("padding")
     if settings.get("heavy") != "ops":
         needs["extra_ops"] = "--heavy ops"
     if selection != "detector":

@@ -1,7 +1,8 @@
 """One update of any model, by any method and optimiser: AMP, CUDA graphs and several ranks."""
 
 import weakref
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import cached_property, partial
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from fastaug.common.precision import autocast
 from fastaug.common.ranks import rank
+from fastaug.common.trees import mapped
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.methods.base import Batch, Method, Prepared
 from fastaug.models.parallel import share_from_first_rank
@@ -39,7 +41,7 @@ class TrainStep:
     With `graphs` it replays two: the method's views, its attack included, and then the update. The update is
     not captured if the optimiser does not allow that, or with `data_parallel`, so that
     DistributedDataParallel overlaps its all-reduce. `unused_weights` lets that cope with weights that get no
-    gradient, at a small cost.
+    gradient, at a small cost. With `accumulate`, a batch passes through the model in that many equal parts.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class TrainStep:
         *,
         precision: str,
         clip: float = 0.0,
+        accumulate: int = 1,
         seed: int = 0,
         graphs: bool = True,
         compile: bool = False,
@@ -59,7 +62,7 @@ class TrainStep:
         self.device = device = next(model.parameters()).device
         self.model, self.method, self.precision, self._clip = model, method.to(device), precision, clip
         self._data_parallel, self._unused_weights = data_parallel, unused_weights
-        self._seed = derive_seed(seed, "method")
+        self._seed, self._accumulate = derive_seed(seed, "method"), accumulate
         own = {f"method.{name}": each for name, each in method.state().items() if _learns(each)}
         self._own_weights = [*own.values()]
         self.weights = {name: weight for name, weight in model.named_parameters() if _learns(weight)} | own
@@ -87,12 +90,20 @@ class TrainStep:
             self._halves = {phase: self._new_halves()}  # a phase does not come back, so its graphs may go
         prepare, update = self._halves[phase]
         self._scheduled.set_rate(rate)
-        prepared, early = prepare(batch.views, batch.labels, batch.draws.ids, batch.indices)
+        prepared, early = zip(*(prepare(*part) for part in self._parts(batch)), strict=True)
         loss, late = update(prepared)
-        self.method.recorded = early | late  # copies, where the method's own are a graph's buffers
+        self.method.recorded = _joined(early) | late  # copies, where the method's own are a graph's buffers
         if self._joins:
             self._share_buffers(batch.indices)
         return loss
+
+    def _parts(self, batch: Batch) -> Iterator[Any]:
+        whole = batch.views, batch.labels, batch.draws.ids, batch.indices
+        if self._accumulate == 1:
+            yield whole
+            return
+        for number in range(self._accumulate):
+            yield mapped(lambda tensor: tensor.chunk(self._accumulate)[number], whole)  # noqa: B023
 
     def _new_halves(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
         step = cast(TrainStep, weakref.proxy(self))  # in a cycle, the graphs would outlive the run
@@ -103,8 +114,8 @@ class TrainStep:
         return Graphed(prepare, self.device), Graphed(update, self.device) if captures_update else update
 
     def prepare(self, batch: Batch) -> Prepared:
-        """The first half of a step, without a graph."""
-        return self._prepare(batch.views, batch.labels, batch.draws.ids, batch.indices)[0]
+        """The first half of a step, without a graph, for the first part of the batch."""
+        return self._prepare(*next(self._parts(batch)))[0]
 
     def own_draws(self, batch: Batch) -> Batch:
         """The batch as the method gets it."""
@@ -122,24 +133,32 @@ class TrainStep:
             raise TypeError(f"{type(self.method).__name__}.prepare must return a dict of tensors")
         return {name: tensor.detach() for name, tensor in prepared.items()}, self.method.recorded
 
-    def _update(self, prepared: Prepared) -> tuple[Tensor, Recorded]:
+    def _update(self, parts: Sequence[Prepared]) -> tuple[Tensor, Recorded]:
         if self._objective is None:
             self._objective = _Objective(self.network, self.method, self._own_weights)
             if self._joins:
                 self._objective = DistributedDataParallel(
                     self._objective, gradient_as_bucket_view=True, find_unused_parameters=self._unused_weights
                 )
-        optimizer, self.method.recorded = self._scheduled.optimizer, {}
+        optimizer, losses, recorded = self._scheduled.optimizer, [], []
         self._objective.zero_grad()
-        with autocast(self.device, self.precision):
-            loss = self._objective(prepared)
-        self.scaler.scale(loss).backward()
+        for number, prepared in enumerate(parts, 1):
+            self.method.recorded = {}
+            with (
+                cast(Any, self._objective).no_sync() if self._joins and number < len(parts) else nullcontext()
+            ):
+                with autocast(self.device, self.precision):
+                    loss = self._objective(prepared)
+                loss = loss / len(parts) if len(parts) > 1 else loss
+                self.scaler.scale(loss).backward()
+            losses.append(loss.detach().float())
+            recorded.append(self.method.recorded)
         if self._clip:
             self.scaler.unscale_(optimizer)
             nn.utils.clip_grad_norm_(self.weights.values(), self._clip)
         self.scaler.step(optimizer)  # a fused optimiser skips an overflow on the device
         self.scaler.update()
-        return loss.detach().float(), self.method.recorded
+        return sum(losses[1:], losses[0]), _joined(recorded)
 
     def _share_buffers(self, indices: Tensor | None) -> None:
         """All ranks take the first one's BN statistics, so that its checkpoint serves them all."""
@@ -187,3 +206,13 @@ class TrainStep:
 
 def _learns(value: Any) -> bool:
     return isinstance(value, nn.Parameter) and value.requires_grad
+
+
+def _joined(parts: Sequence[Recorded]) -> Recorded:
+    """What the parts of a batch recorded: the mean of each scalar, and the whole of each vector."""
+    if len(parts) == 1:
+        return parts[0]
+    gathered = {name: [part[name] for part in parts if name in part] for each in parts for name in each}
+    return {
+        name: torch.cat(each) if each[0].ndim else torch.stack(each).mean() for name, each in gathered.items()
+    }

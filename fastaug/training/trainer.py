@@ -19,7 +19,7 @@ from fastaug.pipelines.job import BatchTransform
 from fastaug.pipelines.presets import public_name
 from fastaug.runs.folder import Run, placeholder
 from fastaug.training.data import OwnData, RunData, change_in
-from fastaug.training.learner import Learner, OwnParts, training_on
+from fastaug.training.learner import Learner, OwnParts, attack_of, training_on
 from fastaug.training.loop import Loop
 from fastaug.training.optimizer import OPTIMIZERS, OptimizerFactory
 from fastaug.training.pixel_check import with_proven_pixels
@@ -62,13 +62,12 @@ def train(
     options |= {"optimizer": optimizer} if isinstance(optimizer, str) else {}
     named = {"data": data, "model": model, "method": method}
     options = with_file(options | {k: v if _is_name(v) else placeholder(v) for k, v in named.items()})
-    attack = (
-        next((each for each in own.method.modules() if isinstance(each, Attack)), None)
-        if own.method
-        else None
-    )
+    attack = attack_of(own.method)
     _refuse_twice_given(options, own, own_data, attack)
     options |= {"eps": attack.eps} if attack else {}
+    options |= {"norm": attack.norm} if attack and attack.norm != "linf" else {}
+    if options.get("fast") and validation is not None:
+        options.setdefault("choose_on", 0)
     objects = {
         name: _described(each) for name, each in (vars(own) | vars(own_data)).items() if each is not None
     }
@@ -76,7 +75,7 @@ def train(
         start = locate(options, objects)  # before the data, which may be slow to load
         spec = start.spec
         with training_on(spec.device, spec.runtime.precision), _advice_on_memory(spec):
-            _fit(start, own, own_data, attack.norm if attack else "linf", on_epoch)
+            _fit(start, own, own_data, on_epoch)
         barrier()  # the other ranks may want to read what the first has written
         if sequel := row_of(spec.task.method).sequel:
             following = {**sequel(spec, start.run.folder), **({"data": data} if "data" in objects else {})}
@@ -101,12 +100,13 @@ def _refuse_twice_given(
         raise TypeError("optimizer must make an optimiser from parameters, as partial(AdamW, lr=1e-3) does")
     for whose, value, names in (
         ("optimizer", own.optimizer, ("optimizer", *OPTIMIZERS["sgd"][1])),
-        ("transform", data.transform, ("flip", "least_area")),
+        ("transform", data.transform, ("flip", "least_area", "padding")),
     ):
         if value is not None and (twice := [name for name in names if name in options]):
             raise ValueError(f"the {whose} that you gave decides {twice[0]}, so set it there")
-    if attack and options.get("eps", attack.eps) != attack.eps:
-        raise ValueError("the method's attack decides eps, so set it there")
+    for name in ("eps", "norm") if attack else ():
+        if options.get(name, getattr(attack, name)) != getattr(attack, name):
+            raise ValueError(f"the method's attack decides {name}, so set it there")
 
 
 def _described(value: Any) -> str:
@@ -143,7 +143,6 @@ def _fit(
     start: Start,
     own: OwnParts,
     own_data: OwnData,
-    norm: str,
     on_epoch: Callable[[dict[str, float]], object] | None,
 ) -> None:
     run, spec = start.run, start.spec
@@ -171,7 +170,7 @@ def _fit(
         if not loop.finished and (learner.step.graphs or learner.step.compile):
             choose_fast_paths(learner.step, data.feed.first_batch(), race=spec.runtime.compile == "auto")
         execution = _execution(learner, data)
-        settings = start.settings | {"norm": norm} | facts
+        settings = start.settings | facts
         run.save_settings(settings | execution, as_toml(settings))
         _announce(learner, data, execution, run)
         try:

@@ -10,8 +10,9 @@ from fastaug.methods.base import Batch
 from fastaug.pipelines.holding_out import Pool
 from fastaug.pipelines.presets import open_data
 from fastaug.runs.folder import Run
+from fastaug.training.averaging import WeightAverage
 from fastaug.training.batches import semi_supervised
-from fastaug.training.optimizer import Average, sgd
+from fastaug.training.optimizer import sgd
 from fastaug.training.settings.spec import resolve
 from fastaug.training.step import TrainStep
 from tests.methods.test_methods import as_fed, method_named
@@ -57,7 +58,7 @@ def test_only_convolutions_and_linear_weights_decay():
 
 def test_the_average_follows_its_formula():
     model = torch.nn.Linear(1, 1, bias=False)
-    average, expected = Average(model, 0.999), model.weight.item()
+    average, expected = WeightAverage(model, 0.999), model.weight.item()
     for step, decay in ((0, 0.1), (10, 0.55), (10**6, 0.999)):
         model.weight.data += 1
         average.update(step)

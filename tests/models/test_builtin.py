@@ -48,3 +48,11 @@ def test_takes_levels_and_one_channel():
 def test_a_wrong_name(name, message):
     with pytest.raises(ValueError, match=message):
         fa.create_model(name)
+
+
+@pytest.mark.parametrize("name", ["wrn-10-1", "preact-resnet18"])
+def test_silu_replaces_every_relu_and_nothing_else(name):
+    plain, smooth = fa.create_model(name), fa.create_model(f"{name}-silu")
+    kinds = [torch.nn.SiLU if type(each) is torch.nn.ReLU else type(each) for each in plain.modules()]
+    assert list(map(type, smooth.modules())) == kinds
+    smooth.load_state_dict(plain.state_dict())

@@ -22,6 +22,7 @@ def projection(inputs, outputs, stride):
 BLOCKS = {
     "preact": lambda: PreActBlock(16, 16, 1),
     "preact, strided": lambda: PreActBlock(16, 24, 2),
+    "preact with SiLU": lambda: PreActBlock(16, 24, 2, nn.SiLU),
     "basic": lambda: BasicBlock(16, 16),
     "basic, strided": lambda: BasicBlock(16, 24, 2, projection(16, 24, 2)),
     "bottleneck, dilated": lambda: Bottleneck(16, 4, dilation=2),

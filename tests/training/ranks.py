@@ -19,9 +19,11 @@ from fastaug.training.step import TrainStep
 from tests.methods.test_methods import later, ready
 from tests.training.models import Remembering, batch, seeded, with_bn
 from tests.training.test_own_objects import IMAGES, LABELS
+from tests.training.test_recovery import collapsing
 from tests.training.test_trainer import run_train
 
 BN_FREE = ["--model", "tests.training.models:without_bn", "--method", "trades", "--precision", "fp32"]
+EVERYTHING = ["--fast", "--accumulate", "2", "--batch-size", "4", "--average", "0.9", "--small-until", "0.5"]
 STAGED = {
     "fixmatch": ["--labels", "10"],
     "simsiam": ["--model", "wrn-10-1", "--limit", "16", "--probe-epochs", "1"],
@@ -52,6 +54,17 @@ def run(out, rank):
     codes.append(run_train(out / "parts", "--batch-size", "8"))
     del os.environ["TROUBLE"]
     codes.append(run_train(out / "parts", "--batch-size", "8"))
+    assert run_train(out / "fast whole", *EVERYTHING) == 0
+    os.environ["TROUBLE"] = "SIGTERM 15 1"
+    assert run_train(out / "fast parts", *EVERYTHING) == 143
+    del os.environ["TROUBLE"]
+    assert run_train(out / "fast parts", *EVERYTHING) == 0
+    assert (
+        run_train(out / "accumulated", "--limit", "65", "--batch-size", "4", "--accumulate", "2", *BN_FREE)
+        == 0
+    )
+    with collapsing(at=[1]):
+        assert run_train(out / "recovered", "--batch-size", "8") == 0
     for name, options in STAGED.items():
         codes.append(run_train(out / name, "--method", name, "--batch-size", "4", *options))
     codes.append(

@@ -36,9 +36,10 @@ def test_ranks_stay_equal(name, job):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
-def test_a_bn_free_model_matches_one_process_on_the_global_batch(job, tmp_path):
+@pytest.mark.parametrize("name", ["bn-free", "accumulated"])
+def test_a_bn_free_model_matches_one_process_on_the_global_batch(name, job, tmp_path):
     assert run_train(tmp_path, "--limit", "65", *BN_FREE) == 0
-    shared = job[0] / "bn-free"
+    shared = job[0] / name
     torch.testing.assert_close(
         load_file(shared / "model.safetensors"), load_file(tmp_path / "model.safetensors")
     )
@@ -51,6 +52,11 @@ def test_a_signal_to_one_rank_stops_both_and_resuming_is_exact(job):
     out, _, ranks = job
     assert [rank["codes"] for rank in ranks] == [[0, 0, 143, 0, 0, 0, 0]] * 2
     assert_same_run(out / "parts", out / "whole")
+    assert_same_run(out / "fast parts", out / "fast whole")
+
+
+def test_both_ranks_recover_from_a_collapse(job):
+    assert [line.get("attack_steps") for line in metrics_of(job[0] / "recovered")] == [None, 4, 4]
 
 
 def test_per_sample_state_follows_its_sample_between_ranks_and_resumes(job):
@@ -62,10 +68,10 @@ def test_per_sample_state_follows_its_sample_between_ranks_and_resumes(job):
 def test_only_the_first_rank_prints(job):
     result = job[1]
     assert (
-        result.stderr.count("Epoch 3/3: ") == 6
+        result.stderr.count("Epoch 3/3: ") == 10
         and result.stderr.count("stopped after step 2 of epoch 2") == 1
     )
-    assert result.stdout.count("Accuracy on") == 6
+    assert result.stdout.count("Accuracy on") == 10
 
 
 def test_another_number_of_ranks_is_refused(job, capsys):

@@ -43,7 +43,8 @@ def assert_same_run(folder, expected):
     for name in ("model.safetensors", "checkpoint.safetensors"):
         torch.testing.assert_close(load_file(folder / name), load_file(expected / name), rtol=0, atol=0)
     for line, other in zip(metrics_of(folder), metrics_of(expected), strict=True):
-        assert (line["epoch"], line["accuracy"]) == (other["epoch"], other["accuracy"])
+        for name in ("epoch", "accuracy", "robust_accuracy", "attack_steps"):
+            assert line.get(name) == other.get(name)
         assert line["loss"] == pytest.approx(other["loss"], rel=1e-12)
 
 
@@ -83,7 +84,7 @@ def test_defaults_on_real_data_are_the_papers():
     spec = resolve(data="cifar100")
     assert (spec.task.model, spec.optimizer.epochs, spec.optimizer.batch_size) == ("wrn-34-10", 200, 128)
     assert (spec.optimizer.lr, spec.optimizer.weight_decay) == (0.1, 5e-4)
-    assert vars(spec.attack) == {"eps": 0.031, "step_size": 0.007, "steps": 10}
+    assert (spec.attack.eps, spec.attack.step_size, spec.attack.steps) == (0.031, 0.007, 10)
     tiny = resolve(recipe="tiny-imagenet", epochs=3)
     assert (tiny.data.data, tiny.task.model, tiny.optimizer.epochs) == ("tiny-imagenet", "preact-resnet18", 3)
     sweep = [(row["lambda1"], row["lambda2"]) for row in RECIPES["lambda-sweep"].rows.values()]
@@ -184,7 +185,7 @@ def test_a_run_folder_never_runs_code(whole):
     ("name", "change", "message"),
     [
         ("config.json", lambda data: data[:50], "config.json is damaged"),
-        ("config.json", lambda data: data.replace(b'"format_version": 2', b'"format_version": 9'), "upgrade"),
+        ("config.json", lambda data: data.replace(b'"format_version": 3', b'"format_version": 9'), "upgrade"),
         ("config.json", lambda data: data.replace(b'"classes"', b'"other"'), "lacks classes"),
         ("model.safetensors", lambda data: data[:-9], "model.safetensors is damaged"),
     ],

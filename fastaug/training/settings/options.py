@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_type_hints
 
 import torch
 
+from fastaug.attacks.ball import NORMS
 from fastaug.common import checks
 from fastaug.common.precision import PRECISIONS
 from fastaug.common.ranks import resolve_device
@@ -54,6 +55,11 @@ def _share_of(whole: str) -> Check:
     return lambda name, value: checks.number(f"{name}, a share of the {whole},", value, 0, 1)
 
 
+def radius(name: str, value: Any) -> float:
+    """Its upper limit depends on the norm, and is checked once that is known."""
+    return checks.number(name, checks.fraction(name, value), low=0)
+
+
 def _device(name: str, value: Any) -> str:
     return f"cuda:{value}" if isinstance(value, int) else str(value)
 
@@ -71,11 +77,17 @@ class Task:
         "augrmixat, standard, mixup, cutmix, resizemix, fmix, rmix, augmix, pgdat, trades, iat, dualaug, "
         "fixmatch, simsiam or linear.",
     )
+    fast: bool = option(
+        False,
+        _yes_or_no,
+        "For augrmixat, trades and pgdat: a tuned attack, optimiser, curriculum and length in place of the "
+        "paper's, which need far fewer passes through the network. Other flags still take precedence.",
+    )
     model: str = option(
         "wrn-34-10",
         _text,
-        "wrn-D-K, preact-resnet18, resnet18, resnet18-cifar, resnet50, timm:NAME, or your own "
-        "as package.module:function, which is called with num_classes=.",
+        "wrn-D-K or preact-resnet18, which may end in -silu; resnet18, resnet18-cifar, resnet50, timm:NAME, "
+        "or your own as package.module:function, which is called with num_classes=.",
     )
     pretrained: bool = option(
         False, _yes_or_no, "Fine-tune timm's weights for the model, from the model hub."
@@ -107,7 +119,20 @@ class Data:
         "The share of each class that measures accuracy and is not trained on. Without it, the data's own "
         "held-out split does that or, if it has none, a tenth.",
     )
+    choose_on: int = option(
+        0,
+        partial(checks.integer, low=0),
+        "Set aside about this many training images, at most a tenth, to measure each epoch on and to choose "
+        "the best by. The final evaluation never sees them.",
+    )
+    extra_data: str | None = option(None, _text, "More images of the same classes, such as generated ones.")
+    extra_share: float = option(0.5, _share_of("batch"), "The share of each batch that comes from those.")
     balance: bool = option(False, _yes_or_no, "Train on every class equally often, whatever its size.")
+    padding: int = option(
+        4,
+        partial(checks.integer, low=0),
+        "The pixels by which a small image may be shifted, but never more than an eighth of its side.",
+    )
     flip: bool = option(True, _yes_or_no, "Mirror half of the images. Switch it off for digits and text.")
     limit: int | None = option(None, _count, "Use a class-balanced subset of this many images of each split.")
     labels: int | None = option(None, _count, "Use the labels of only this many images, balanced by class.")
@@ -134,28 +159,59 @@ class Optimizer:
 
     epochs: int = option(200, _count, "Passes over the training images.")
     batch_size: int = option(
-        128, _count, "Images in each step of each rank. An epoch's remainder is skipped."
+        128, _count, "Images in each pass of each rank. An epoch's remainder is skipped."
     )
+    accumulate: int = option(1, _count, "The passes whose gradients add up to one update.")
     optimizer: str = option("sgd", _one_of(OPTIMIZERS), f"One of {', '.join(OPTIMIZERS)}.")
     lr: float = option(0.1, checks.positive, "The highest learning rate.")
     lr_warm_up: float = option(0.0, _share_of("training"), "The share of the training over which that rises.")
     schedule: str = option("cosine", _one_of(SCHEDULES), f"How that falls: {', '.join(SCHEDULES)}.")
     momentum: float = option(
-        0.9, lambda name, value: checks.number(name, checks.positive(name, value), 0, 1), "SGD's momentum."
+        0.9, lambda name, value: checks.number(name, checks.positive(name, value), 0, 1), "Of SGD and Muon."
     )
-    nesterov: bool = option(False, _yes_or_no, "Whether that is Nesterov's.")
+    nesterov: bool = option(False, _yes_or_no, "Whether SGD's is Nesterov's.")
     weight_decay: float = option(5e-4, _weight, "The pull of the weights towards zero.")
     clip: float = option(0.0, _weight, "The largest norm of the gradient, or 0 for no limit.")
+    average: float | None = option(
+        None,
+        partial(checks.number, low=0, high=1),
+        "Keep a moving average of the weights with this decay, such as 0.995, or 0 for none. Without it, "
+        "only fixmatch does.",
+    )
 
 
 @dataclass(frozen=True)
 class Attack:
     """The attack of augrmixat, pgdat, trades and iat. Distances are for pixels in [0, 1], such as 8/255."""
 
-    eps: float = option(0.031, checks.pixel_distance, "The radius, which evaluation uses for every method.")
+    eps: float = option(0.031, radius, "The radius, which evaluation uses for every method.")
+    norm: str = option(
+        "linf", _one_of(NORMS), "What the radius is measured in: linf, or l2, which needs --eps."
+    )
     steps: int = option(10, _count, "The number of steps.")
     step_size: float | None = option(
-        None, checks.pixel_distance, "The size of a step. It follows from --eps and --steps if left out."
+        None, radius, "The size of a step. It follows from --eps and --steps if left out."
+    )
+    attack_loss: str | None = option(
+        None,
+        _one_of(("ce", "kl", "cw")),
+        "What the attack raises: ce, kl or cw. Without it, as in the paper.",
+    )
+    recover: bool = option(
+        True, _yes_or_no, "If an attack of under 10 steps collapses, repeat the epoch with twice as many."
+    )
+
+
+@dataclass(frozen=True)
+class Lessons:
+    """The curriculum of the methods with an attack. Each number is a share of the whole training."""
+
+    clean_until: float = option(0.0, _share_of("training"), "Up to here there is no attack.")
+    grow_until: float = option(
+        0.0, _share_of("training"), "From there to here, the attack grows from nothing."
+    )
+    small_until: float = option(
+        0.0, _share_of("training"), "Up to here, images have half their side and then three quarters."
     )
 
 
@@ -167,6 +223,10 @@ class Loss:
     lambda2: float = option(1.0, _weight, "AugRmixAT's weight of the JS loss on the adversarial view.")
     beta: float = option(6.0, _weight, "TRADES's weight of the KL loss, which its paper calls 1/lambda.")
     alpha: float = option(1.0, checks.positive, "Mixers draw their share from Beta(alpha, alpha).")
+    augmix_every: int = option(1, _count, "AugRmixAT trains on the AugMix view of one image in this many.")
+    label_smoothing: float = option(
+        0.0, _share_of("label"), "The share of a label that all classes get alike."
+    )
 
 
 @dataclass(frozen=True)
@@ -250,6 +310,7 @@ class RunSpec:
     data: Data
     optimizer: Optimizer
     attack: Attack
+    lessons: Lessons
     loss: Loss
     policy: Policy
     dualaug: DualAug

@@ -154,7 +154,11 @@ RECIPES = {
     "dualaug-small": Recipe({"data": "cifar10", "model": "wrn-10-1"}, _SMALL_DUALAUG),
 }
 
-ADAMW: Options = {"lr": 1e-3, "weight_decay": 0.05}
+# Where an optimiser's defaults are not SGD's.
+OF_OPTIMIZERS: Rows = {
+    "adamw": {"lr": 1e-3, "weight_decay": 0.05},
+    "muon": {"lr": 0.03, "weight_decay": 0.05},
+}
 # For a model that has learnt from other images. Two steps at 4/255 are usual for photographs.
 FINE_TUNING: Options = {
     **{"method": "pgdat", "eps": 4 / 255, "steps": 2, "epochs": 10, "batch_size": 32, "least_area": 0.35},
@@ -162,3 +166,14 @@ FINE_TUNING: Options = {
 }
 FINE_TUNING_UNDER_ATTACK: Options = {**FINE_TUNING, "lr": 3e-3}  # the weights have further to go
 FINE_TUNING_WITHOUT_BN: Options = {**FINE_TUNING, "lr": 1e-4, "clip": 1.0}  # transformers, above all
+
+# --fast. docs/fast-training.md says what each part is worth.
+_CHEAP_STEPS: Options = {"steps": 1, "attack_loss": "ce", "augmix_every": 4, "choose_on": 500}
+FAST: Options = {
+    **_CHEAP_STEPS,
+    **{"optimizer": "muon", "batch_size": 64, "schedule": "plateau", "lr_warm_up": 0.01},
+    **{"epochs": 6, "clean_until": 0.5, "grow_until": 0.75, "small_until": 0.75},
+}
+MOST_UNSHIFTED_EPOCHS = 10  # so short a run does not overfit, and a padded crop only slows it
+# Trained weights keep their own optimiser, and need no easy lessons.
+FAST_FINE_TUNING: Options = {**_CHEAP_STEPS, "epochs": 6, "grow_until": 0.3}

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from fastaug.attacks.ball import checked_radius
 from fastaug.attacks.pgd import default_step_size
 from fastaug.common import checks, extras
 from fastaug.models.by_name import check_name, is_built_in, is_import_path
@@ -17,6 +18,7 @@ from fastaug.training.registry import METHODS, row_of, unread
 from fastaug.training.settings.options import (
     FIELDS,
     DualAug,
+    Lessons,
     Options,
     Policy,
     RunSpec,
@@ -26,10 +28,13 @@ from fastaug.training.settings.options import (
     names,
 )
 from fastaug.training.settings.recipes import (
-    ADAMW,
+    FAST,
+    FAST_FINE_TUNING,
     FINE_TUNING,
     FINE_TUNING_UNDER_ATTACK,
     FINE_TUNING_WITHOUT_BN,
+    MOST_UNSHIFTED_EPOCHS,
+    OF_OPTIMIZERS,
     RECIPES,
 )
 
@@ -38,19 +43,29 @@ SYNTHETIC: Options = {"model": "wrn-10-1", "epochs": 6, "probe_epochs": 6}
 _FRAMING = ("size", "resize", "squash", "interpolation")
 # What stops making sense when an option changes.
 _GOING_WITH = {
-    "data": ("limit", "labels", "unlabelled", "pixel_range", "hold_out"),
+    "data": ("limit", "labels", "unlabelled", "pixel_range", "hold_out", "extra_data"),
     "size": ("resize",),
     "optimizer": ("lr", "weight_decay"),
     "eps": ("step_size",),
+    "norm": ("eps", "step_size"),
     "steps": ("step_size",),
-    "method": names(Policy, DualAug),
+    "method": (*names(Policy, DualAug), "attack_loss"),
 }
 
 
 def _with_whole_paths(options: Options) -> dict[str, Any]:
     """So that they find the same files from any working directory."""
     is_file = options.get("policy", "none") not in POLICIES and os.path.isfile(options["policy"])
-    paths = ("data", "unlabelled", "scorer", "backbone", "weights", "init", *["policy"] * is_file)
+    paths = (
+        "data",
+        "extra_data",
+        "unlabelled",
+        "scorer",
+        "backbone",
+        "weights",
+        "init",
+        *["policy"] * is_file,
+    )
     return {
         name: stored_name(value) if name in paths and not is_placeholder(value) else value
         for name, value in options.items()
@@ -94,7 +109,8 @@ def _earlier_run(given: Options) -> Options:
             raise ValueError(
                 f"{given['init']} had its own {name}, {stored[name]}; give that again as {flag(name)}"
             )
-    stale = {"pretrained", "weights", "init"}
+    stale = {"pretrained", "weights", "init", *names(Lessons)}  # its weights are past those lessons
+    stale |= {"padding"} if stored["fast"] and "epochs" in given else set()  # which followed the length
     for name, dependents in _GOING_WITH.items():
         if given.get(name, stored[name]) != stored[name]:
             stale |= {*dependents}
@@ -113,6 +129,20 @@ def _model_defaults(chosen: Options) -> Options:
     return {**(FINE_TUNING_UNDER_ATTACK if attacks else FINE_TUNING), **framing}
 
 
+def _made_fast(chosen: Options, given: Options) -> dict[str, Any]:
+    """Only what was given stands against the tuned options."""
+    is_trained = any(chosen.get(name) for name in ("pretrained", "weights", "init"))
+    tuned = dict(FAST_FINE_TUNING if is_trained else FAST)
+    if not is_built_in(chosen.get("model", "")):
+        tuned.pop("small_until", None)  # it may take only one size
+    if not is_trained and given.get("epochs", tuned["epochs"]) <= MOST_UNSHIFTED_EPOCHS:
+        tuned["padding"] = 0
+    if given.get("hold_out") == 0:
+        del tuned["choose_on"]
+    stale = {name for changed in tuned for name in _GOING_WITH.get(changed, ())}
+    return {name: value for name, value in chosen.items() if name not in stale} | tuned | dict(given)
+
+
 def method_defaults(method: str, data: str | None = "") -> Options:
     """Where the defaults for this method and data are not the options' own."""
     row = row_of(method)
@@ -122,8 +152,8 @@ def method_defaults(method: str, data: str | None = "") -> Options:
 
 
 def filled_in(given: Options, defaults: Options | None = None) -> RunSpec:
-    """An option comes from the first that has it: `given`, its backbone, its recipe, the run that it starts
-    from, its model, its optimiser and its method.
+    """An option comes from the first that has it: `given`, --fast, its backbone, its recipe, the run that it
+    starts from, its model, its optimiser and its method.
 
     `defaults` are those of an earlier release, where they differ from today's.
     """
@@ -131,15 +161,20 @@ def filled_in(given: Options, defaults: Options | None = None) -> RunSpec:
     of_model = dict(_model_defaults(chosen))
     if chosen.get("optimizer", of_model.get("optimizer")) != of_model.get("optimizer"):
         of_model = {name: value for name, value in of_model.items() if name not in _GOING_WITH["optimizer"]}
-    chosen = of_model | chosen
+    if chosen.get("norm") == "l2" and "eps" not in chosen:
+        raise ValueError("the L2 norm has no default radius; give --eps, such as 0.5 for CIFAR-10")
+    chosen = _made_fast(of_model | chosen, given) if given.get("fast") else of_model | chosen
     of_method = method_defaults(chosen.get("method", FIELDS["method"].default), chosen.get("data"))
     implied = {
-        **(ADAMW if chosen.get("optimizer") == "adamw" else {}),
+        **OF_OPTIMIZERS.get(chosen.get("optimizer", ""), {}),
         **({"labels": None} if "unlabelled" in given else {}),
     }
     spec = RunSpec.of({**(defaults or {}), **of_method, **implied, **chosen})
+    attack = spec.attack
+    for name in ("eps", "step_size"):
+        checked_radius(name, getattr(attack, name) or 0, attack.norm)
     return spec.changed(
-        step_size=spec.attack.step_size or default_step_size(spec.attack.eps, spec.attack.steps)
+        step_size=attack.step_size or default_step_size(attack.eps, attack.steps, attack.norm)
     )
 
 
