@@ -6,7 +6,7 @@ from fastaug.cli.training_flags import flags, given
 from fastaug.profiler.api import SECONDS, benchmark
 
 Flags = flags(
-    without=("tensorboard", "hold_out"),
+    without=("tensorboard", "hold_out", "choose_on", "recover", "extra_data", "extra_share"),
     out="The folder for the table, the JSON and the plot. Without it, a new one under bench-results/.",
     pipeline="resident, stream, dali or ffcv, to time only that one. auto compares them all.",
     backend="triton, numba, kornia or dali, to time only that one. auto compares them all.",

@@ -41,7 +41,7 @@ def _is_path(data: Any) -> bool:
 
 
 def _spec(data: Any, model: Any, options: dict[str, Any]) -> RunSpec:
-    if idle := [name for name in ("tensorboard", "hold_out") if options.get(name)]:
+    if idle := [name for name in ("tensorboard", "hold_out", "extra_data") if options.get(name)]:
         raise ValueError(f"a benchmark has no use for {idle[0]}")
     if not isinstance(model, str | nn.Module | None):
         raise TypeError(f"model must be a name, an import path or an nn.Module, not a {type(model).__name__}")

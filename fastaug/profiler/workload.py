@@ -61,6 +61,8 @@ class Workload:
         self.spec, self.device, self._row = spec, spec.device, METHODS[spec.task.method]
         self._model, self._transform, self._epochs = model, transform, count()
         self.notes: list[str] = []
+        if any(vars(spec.lessons).values()):
+            self.notes.append("These are the steps after the curriculum. The earlier ones are cheaper.")
         self.takes_plain_batches = self._row.feed in batches.ONE_VIEW
         if transform is not None and not self.takes_plain_batches:
             raise ValueError(f"the {spec.task.method} method makes its own crops, so it takes no transform")

@@ -6,27 +6,25 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, replace
-from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from fastaug.common.progress import duration, progress, time_left
+from fastaug.common.progress import progress, time_left
 from fastaug.common.ranks import barrier, is_main, on_any_rank, world_size
 from fastaug.methods.base import Batch
 from fastaug.runs.folder import Run, check_fit
 from fastaug.training.data import RunData
+from fastaug.training.forecast import Forecast
 from fastaug.training.learner import Learner
 from fastaug.training.metrics import Meter, Tally, log_to_tensorboard
-from fastaug.training.recovery import MOST_STEPS, CollapseGuard
-from fastaug.training.registry import row_of
+from fastaug.training.recovery import CollapseGuard
 from fastaug.training.signals import Stopped
 from fastaug.training.validation import Validator, share_on_all_ranks
 
 _SCORED_STEPS = 16
 _SECONDS_BEFORE_A_FORECAST = 5
-_EFFORT_SAMPLES = 50
 logger = logging.getLogger("fastaug")
 
 
@@ -41,7 +39,7 @@ class Loop:
         self._scores: dict[str, list[Tensor]] = defaultdict(list)  # of that epoch's last steps
         self._images_per_step = data.feed.batch_size * world_size()
         self._validator, self._guard = Validator(learner, data), CollapseGuard(learner, data.feed)
-        self._has_forecast = False
+        self._forecast = Forecast(learner)
 
     @property
     def _steps_done(self) -> int:
@@ -93,12 +91,9 @@ class Loop:
                 if meter.add(self._take_step(batch)):
                     meter.read()
                     warm = warm or replace(tally)  # the first reading includes what happens only once
-                    if tally.seconds - warm.seconds > _SECONDS_BEFORE_A_FORECAST:
-                        self._forecast(warm)
-                    show(
-                        tally.steps,
-                        self._status(self._seconds_left(Tally()), **tally.figures(self._images_per_step)),
-                    )
+                    if (seconds := tally.seconds - warm.seconds) > _SECONDS_BEFORE_A_FORECAST:
+                        self._forecast.announce(self._steps_done, tally.steps - warm.steps, seconds)
+                    show(tally.steps, self._status())
                 if on_any_rank(stop_signal() != 0 or not tally.finite):
                     break
         meter.read()
@@ -133,12 +128,8 @@ class Loop:
         return {name: share_on_all_ranks(*each) for name, each in counts.items()}
 
     def _finish_epoch(self, epoch: int, accuracies: dict[str, float]) -> None:
-        run, figures, left = (
-            self._run,
-            self._tally.figures(self._images_per_step),
-            self._seconds_left(Tally()),
-        )
-        self._forecast(Tally())
+        run, figures, status = self._run, self._tally.figures(self._images_per_step), self._status()
+        self._forecast.announce(self._steps_done, self._tally.steps, self._tally.seconds)
         line = {"epoch": epoch, "loss": figures["loss"], **accuracies, **figures, **self._guard.figures()}
         self._metrics.append(line)
         self._tally = Tally()
@@ -151,9 +142,8 @@ class Loop:
         self._save_results()
         kind = "accuracy" if self._data.held_out else "training accuracy"
         robust = f"under attack {line['robust_accuracy']:.1%}, " if "robust_accuracy" in accuracies else ""
-        status = robust + self._status(left, **figures)
-        logger.info(f"Epoch {epoch}/{self._epochs}: {kind} {line['accuracy']:.1%}, {status}")
-        if self.finished and self._data.chooses:
+        logger.info(f"Epoch {epoch}/{self._epochs}: {kind} {line['accuracy']:.1%}, {robust}{status}")
+        if self.finished and run.best.weights.exists():
             logger.info("The best epoch was %d, and is kept as the run %s", self._best_epoch, run.best.folder)
         if is_main() and self._learner.spec.runtime.tensorboard:
             log_to_tensorboard(run.folder / "tensorboard", self._metrics[-1])
@@ -178,31 +168,10 @@ class Loop:
         self._run.save_checkpoint(self._learner.state() | progress | {"guard": guard})
         barrier()  # a rank that left early would have torchrun end the one that is writing
 
-    def _effort(self, first: int, last: int) -> float:
-        """Of the steps from `first` up to `last`."""
-        places = (first + (last - first) * (at + 0.5) / _EFFORT_SAMPLES for at in range(_EFFORT_SAMPLES))
-        learner = self._learner
-        return (last - first) * fmean(learner.method.effort(at / learner.total_steps) for at in places)
-
-    def _seconds_left(self, since: Tally) -> float:
-        """At the speed of this epoch's steps after `since`."""
-        done, steps = self._steps_done, self._tally.steps - since.steps
-        pace = (self._tally.seconds - since.seconds) / self._effort(done - steps, done)
-        return pace * self._effort(done, self._learner.total_steps)
-
-    def _forecast(self, since: Tally) -> None:
-        spec = self._learner.spec
-        if not self._has_forecast and self._steps_done < self._learner.total_steps:
-            could_be_fast = "fast" in row_of(spec.task.method).reads and not spec.task.fast
-            advice = "; --fast trains in a small part of that" * (
-                could_be_fast and spec.attack.steps >= MOST_STEPS
-            )
-            logger.info("The training will take about %s more%s", duration(self._seconds_left(since)), advice)
-        self._has_forecast = True
-
-    def _status(
-        self, left: float, /, loss: float, images_per_s: float, data_wait: float, **others: float
-    ) -> str:
+    def _status(self) -> str:
+        others = self._tally.figures(self._images_per_step)
+        loss, images_per_s, data_wait = map(others.pop, ("loss", "images_per_s", "data_wait"))
+        left = self._forecast.seconds_left(self._steps_done, self._tally.steps, self._tally.seconds)
         more = "".join(f"{name.replace('_', ' ')} {value:.2f}, " for name, value in others.items())
         speed = f"{images_per_s:,.0f} images/s, {data_wait:.0%} waiting for data"
         return f"loss {loss:.3f}, {more}{speed}, {time_left(left)}"

@@ -35,7 +35,7 @@ def test_a_fast_run_becomes_robust_and_its_config_repeats_it(method, tmp_path, c
 
 def test_flags_stand_against_fast_and_fast_against_a_recipe():
     spec = resolve(recipe="cifar100", fast=True)
-    assert (spec.optimizer.epochs, spec.optimizer.lr, spec.attack.steps, spec.data.padding) == (6, 0.03, 1, 0)
+    assert (spec.optimizer.epochs, spec.optimizer.lr, spec.attack.steps, spec.data.padding) == (5, 0.03, 1, 0)
     spec = resolve(recipe="cifar100", fast=True, optimizer="sgd", steps=2, epochs=30, hold_out=0)
     assert (spec.optimizer.lr, spec.optimizer.weight_decay, spec.data.padding, spec.data.choose_on) == (
         0.1,
@@ -49,7 +49,7 @@ def test_flags_stand_against_fast_and_fast_against_a_recipe():
 def test_models_of_one_size_or_with_weights_get_no_lessons_that_would_harm_them(tmp_path):
     assert resolve(fast=True, model="timm:vit_tiny_patch16_224").lessons.small_until == 0
     tuning = resolve(fast=True, model="timm:resnet18.a1_in1k", pretrained=True, method="trades")
-    assert (tuning.optimizer.optimizer, tuning.lessons.clean_until, tuning.attack.steps) == ("adamw", 0, 1)
+    assert (tuning.optimizer.optimizer, tuning.lessons.clean_until, tuning.attack.steps) == ("adamw", 0, 2)
     assert run_train(tmp_path, "--fast", "--model", "wrn-10-1", "--epochs", "1") == 0
     assert resolve(init=tmp_path).lessons == resolve().lessons
 

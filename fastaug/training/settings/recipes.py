@@ -168,12 +168,12 @@ FINE_TUNING_UNDER_ATTACK: Options = {**FINE_TUNING, "lr": 3e-3}  # the weights h
 FINE_TUNING_WITHOUT_BN: Options = {**FINE_TUNING, "lr": 1e-4, "clip": 1.0}  # transformers, above all
 
 # --fast. docs/fast-training.md says what each part is worth.
-_CHEAP_STEPS: Options = {"steps": 1, "attack_loss": "ce", "augmix_every": 4, "choose_on": 500}
+_CHEAP_STEPS: Options = {"attack_loss": "ce", "augmix_every": 4, "choose_on": 500}
 FAST: Options = {
     **_CHEAP_STEPS,
     **{"optimizer": "muon", "batch_size": 64, "schedule": "plateau", "lr_warm_up": 0.01},
-    **{"epochs": 6, "clean_until": 0.5, "grow_until": 0.75, "small_until": 0.75},
+    **{"steps": 1, "epochs": 5, "clean_until": 0.5, "grow_until": 0.75, "small_until": 0.75},
 }
 MOST_UNSHIFTED_EPOCHS = 10  # so short a run does not overfit, and a padded crop only slows it
-# Trained weights keep their own optimiser, and need no easy lessons.
-FAST_FINE_TUNING: Options = {**_CHEAP_STEPS, "epochs": 6, "grow_until": 0.3}
+# Trained weights need no easy lessons. On photographs, one step for six epochs lost much of the robustness.
+FAST_FINE_TUNING: Options = {**_CHEAP_STEPS, "steps": 2, "epochs": 10}
