@@ -75,6 +75,7 @@ _SIZES: dict[str, dict[str, Any]] = {
         "_OTHERS": _anywhere([]),
         "PAPER_ATTACKS": {"fgsm": (1, "ce")},
     },
+    "wide.resnets": {"_CASES": _anywhere(("resnet18", 2, _SIZE))},
     "wide.commands": {
         "_BATCH_SIZE": _BATCH,
         "_CASES": _anywhere([("standard", _MODEL, 2)]),

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import fastaug as fa
-from bench.publish import plot, tables
+from bench.publish import fast_training, plot, tables
 from scripts import api_page
 
 PAGES = sorted([*tables.ROOT.glob("*.md"), *tables.ROOT.glob("docs/**/*.md")])
@@ -22,6 +22,10 @@ def anchors(page):
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
 def test_the_benchmark_tables_are_those_of_the_results(page):
     assert page.read_text() == tables.render(page), "run python -m bench.publish"
+
+
+def test_the_fast_training_tables_are_those_of_the_results():
+    assert fast_training.PAGE.read_text() == fast_training.render(), "run python -m bench.publish"
 
 
 def test_the_plot_takes_its_jobs_from_what_a_machine_measured():

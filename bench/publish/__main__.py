@@ -1,6 +1,7 @@
-"""Rewrite the docs' tables and the README's plot from bench/results, without measuring anything."""
+"""Rewrite the docs' tables and plots from the stored results, without measuring anything."""
 
-from bench.publish import plot, tables
+from bench.publish import fast_training, plot, tables
 
 tables.update()
 plot.update()
+fast_training.update()

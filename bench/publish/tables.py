@@ -32,6 +32,7 @@ WIDE = {
     "methods": "A training step of every method",
     "contributions": "Where the speed of a training step comes from",
     "attacks": "The attacks of an evaluation",
+    "resnets": "PGD on other libraries' ResNets",
     "commands": "Training from the command line",
 }
 PAGES = {ROOT / "docs" / "benchmarks.md": HEADLINE, ROOT / "docs" / "benchmarks-wide.md": WIDE}

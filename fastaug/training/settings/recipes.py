@@ -105,12 +105,27 @@ _LINEAR: Options = {
     "schedule": "probe",
     "weight_decay": 0.0,
 }
-_SMALL_DUALAUG: Rows = {
-    **{
-        f"{name}-seed{seed}": {"method": "dualaug", "epochs": 5, "seed": seed, **row}
-        for name, row in _SELECTIONS.items()
+
+
+def _three_seeds(rows: Rows, **shared: object) -> Rows:
+    return {
+        f"{name}-seed{seed}": {**shared, "seed": seed, **row}
+        for name, row in rows.items()
         for seed in range(3)
-    },
+    }
+
+
+# So few images that a small model fits them. Measuring each epoch on all test images would triple the time.
+_FEW_IMAGES: Options = {
+    **{**_DUALAUG, "data": "cifar10", "model": "wrn-10-1"},
+    **{"labels": 1000, "epochs": 300, "batch_size": 32, "choose_on": 100},
+}
+_PAPER_AND_CODE: Rows = {
+    **{name: _SELECTIONS[name] for name in ("Basic", "DualAug")},
+    "DualAug-authors": {"selection": "detector", "temperature": 1.0, "warm_up": 0.0, "extra_ops": 6},
+}
+_SMALL_DUALAUG: Rows = {
+    **_three_seeds(_SELECTIONS, method="dualaug", epochs=5),
     # About 1,000 steps each.
     "Labels-alone": {
         "method": "standard",
@@ -152,6 +167,7 @@ RECIPES = {
     "simsiam-imagenet": Recipe(_SIMSIAM_IMAGENET, _with_and_without_dualaug("SimSiam")),
     "linear": Recipe(_LINEAR, {"Linear-probe": {}}),
     "dualaug-small": Recipe({"data": "cifar10", "model": "wrn-10-1"}, _SMALL_DUALAUG),
+    "dualaug-few-images": Recipe(_FEW_IMAGES, _three_seeds(_PAPER_AND_CODE)),
 }
 
 # Where an optimiser's defaults are not SGD's.
