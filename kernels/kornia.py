@@ -228,10 +228,10 @@ def _add(levels: Tensor, parameters: list[Tensor]) -> Tensor:
 
 
 def _autocontrast(levels: Tensor, parameters: list[Tensor]) -> Tensor:
-    exact = levels.to(parameters[0].dtype)  # Pillow's table depends on how float64 rounds
+    exact = levels.to(parameters[0].dtype)  # before 13.1, Pillow's table depends on how float64 rounds
     low, high = exact.amin((2, 3), keepdim=True), exact.amax((2, 3), keepdim=True)
     scale = torch.full_like(low, 255) / (high - low).clamp_min(1)
-    return torch.where(high > low, (exact * scale - low * scale).floor().float(), levels)
+    return torch.where(high > low, (exact * scale - low * scale + parameters[0]).floor().float(), levels)
 
 
 def _equalize(levels: Tensor, parameters: list[Tensor]) -> Tensor:
@@ -304,7 +304,7 @@ _Primitive = Callable[[Tensor, list[Tensor]], Tensor]
 def _enhance(degenerate: Callable[[Tensor], Tensor]) -> _Primitive:
     def blend(levels: Tensor, parameters: list[Tensor]) -> Tensor:
         base = degenerate(levels)
-        return (base + parameters[0].float() * (levels - base)).clamp(0, 255).floor()
+        return (base + parameters[0].float() * (levels - base) + parameters[1].float()).clamp(0, 255).floor()
 
     return blend
 

@@ -29,9 +29,12 @@ class Step(IntEnum):
     BILINEAR = 2
     # threshold, mask: invert the levels from the threshold up, then keep the bits of the mask.
     BITS = 3
+    # offset: it is added before the result is truncated.
     AUTOCONTRAST = 4
+    # No parameters.
     EQUALIZE = 5
     # factor: 1 is the image, 0 is (in this order) black, its mean grey, its grey, its smoothed copy.
+    # Then an offset, as above.
     BRIGHTNESS = 6
     CONTRAST = 7
     COLOR = 8

@@ -17,7 +17,7 @@ _WARP = (0.96875, 0.25, -2.8, -0.25, 0.96875, 6.7, 0x30A0F0)  # no pixel centre 
 _EXACT = {
     Step.NEAREST: _WARP,
     Step.BITS: (150, 0xFC),
-    Step.AUTOCONTRAST: (),
+    Step.AUTOCONTRAST: (2.0**-10,),
     Step.EQUALIZE: (),
     Step.HOLE: (9, 0, 41, 0, 14, -3, 0x30A0F0),
     Step.ADD: (140, 128),
@@ -25,9 +25,9 @@ _EXACT = {
 _ROUNDED = {
     Step.BICUBIC: _WARP,
     Step.BILINEAR: _WARP,
-    Step.BRIGHTNESS: (1.3,),
+    Step.BRIGHTNESS: (1.3, 0.5),
     Step.CONTRAST: (0.6,),
-    Step.COLOR: (1.7,),
+    Step.COLOR: (1.7, 0.5),
     Step.SHARPNESS: (1.9,),
     Step.HUE: (-0.3,),
     Step.BLUR: (1.2, 2, 4),

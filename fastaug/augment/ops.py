@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fastaug.augment.image_checks import MAX_PIXELS
 from fastaug.common import checks
+from fastaug.kernels.pillow_rounding import BLEND_OFFSET, STRETCH_OFFSET
 from fastaug.kernels.plan import BLUR_SIGMAS, STEP_WIDTH, Color, Size, Step
 
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic")
@@ -52,7 +53,7 @@ def _warp(matrix: Callable[[Magnitude, Size], Row]) -> OpSpec:
 
 
 def _enhance(kind: Step) -> OpSpec:
-    return OpSpec(kind, lambda factor, size: (factor,), (0, _FAR))
+    return OpSpec(kind, lambda factor, size: (factor, BLEND_OFFSET), (0, _FAR))
 
 
 def blur_radii(radii: Size, size: Size) -> Row:
@@ -73,7 +74,7 @@ def _whole_gaussian(sigma: Magnitude, size: Size) -> tuple[Magnitude, ...]:
 
 OPS = {
     "identity": OpSpec(Step.SKIP),
-    "autocontrast": OpSpec(Step.AUTOCONTRAST),
+    "autocontrast": OpSpec(Step.AUTOCONTRAST, lambda magnitude, size: (STRETCH_OFFSET,)),
     "equalize": OpSpec(Step.EQUALIZE),
     "invert": OpSpec(Step.BITS, lambda magnitude, size: (0, 255)),
     "solarize": OpSpec(Step.BITS, lambda threshold, size: (_ceil(threshold), 255), (0, 256)),

@@ -80,14 +80,14 @@ def _add(shape: Shape, scope: Rows, pixels: Node) -> Node:
 
 
 def _autocontrast(shape: Shape, scope: Rows, pixels: Node) -> Node:
-    low, high = (  # Pillow's table depends on how float64 rounds
+    low, high = (  # before 13.1, Pillow's table depends on how float64 rounds
         fn.cast(_per_channel(reduce, pixels), dtype=types.FLOAT64)
         for reduce in (fn.reductions.min, fn.reductions.max)
     )
     varies = high > low
     low, high = low * varies, high * varies + 255 * (high == low)
     scale = 255 / (high - low)
-    return _truncated(pixels * scale - low * scale)
+    return _truncated(pixels * scale - low * scale + _parameter(scope, 1, np.float64))
 
 
 def _equalize(shape: Shape, scope: Rows, pixels: Node) -> Node:
@@ -168,7 +168,8 @@ _Primitive = Callable[[Shape, Rows, Node], Node]
 
 def _enhance(degenerate: _Primitive, shape: Shape, scope: Rows, pixels: Node) -> Node:
     base = degenerate(shape, scope, pixels)
-    return _truncated(base + _parameter(scope, 1, np.float32) * (fn.cast(pixels, dtype=types.FLOAT) - base))
+    factor, offset = (_parameter(scope, column, np.float32) for column in (1, 2))
+    return _truncated(base + factor * (fn.cast(pixels, dtype=types.FLOAT) - base) + offset)
 
 
 _PRIMITIVES: dict[Step, _Primitive] = {

@@ -16,20 +16,21 @@ from fastaug.kernels.plan import Step
 
 
 @kernel
-def _stretch(low: int, high: int) -> tuple:
+def _stretch(low: int, high: int, offset: float) -> tuple:
     scale = 255.0 / (high - low) if high > low else 1.0
-    return scale, (-low * scale if high > low else 0.0)
+    return scale, (-low * scale if high > low else 0.0) + offset
 
 
 @kernel
-def _autocontrast(source: ndarray, out: ndarray) -> None:
+def _autocontrast(source: ndarray, out: ndarray, offset: float) -> None:
     low_red = low_green = low_blue = int32(255)
     high_red = high_green = high_blue = int32(0)
     for i in range(len(out)):
         red, green, blue = channel(source[i], 0), channel(source[i], 1), channel(source[i], 2)
         low_red, low_green, low_blue = min(low_red, red), min(low_green, green), min(low_blue, blue)
         high_red, high_green, high_blue = max(high_red, red), max(high_green, green), max(high_blue, blue)
-    r, g, b = _stretch(low_red, high_red), _stretch(low_green, high_green), _stretch(low_blue, high_blue)
+    r, g = _stretch(low_red, high_red, offset), _stretch(low_green, high_green, offset)
+    b = _stretch(low_blue, high_blue, offset)
     for i in range(len(out)):
         out[i] = pack(
             int32(channel(source[i], 0) * r[0] + r[1]),
@@ -102,37 +103,37 @@ def _smooth(source: ndarray, out: ndarray, width: int) -> None:
 
 
 @kernel
-def _blend(base: int, pixel: int, which: int, factor: float) -> int32:
+def _blend(base: int, pixel: int, which: int, amount: tuple) -> int32:
+    """`amount` is the factor and the offset."""
     start = float32(channel(base, which))
-    return int32(
-        min(max(start + factor * (float32(channel(pixel, which)) - start), float32(0)), float32(255))
-    )
+    blended = start + amount[0] * (float32(channel(pixel, which)) - start) + amount[1]
+    return int32(min(max(blended, float32(0)), float32(255)))
 
 
 @kernel
-def _blended(base: int, pixel: int, factor: float) -> int32:
+def _blended(base: int, pixel: int, amount: tuple) -> int32:
     return pack(
-        _blend(base, pixel, 0, factor), _blend(base, pixel, 1, factor), _blend(base, pixel, 2, factor)
+        _blend(base, pixel, 0, amount), _blend(base, pixel, 1, amount), _blend(base, pixel, 2, amount)
     )
 
 
 @kernel
-def _enhance(kind: int, factor: float, source: ndarray, out: ndarray, width: int) -> None:
+def _enhance(kind: int, amount: tuple, source: ndarray, out: ndarray, width: int) -> None:
     if kind <= Step.CONTRAST.value:
         total = 0
         for i in range(len(out) if kind == Step.CONTRAST.value else 0):
             total += _grey(source[i])
         flat = int32((2 * total + len(out)) // (2 * len(out)) * 0x010101)
         for i in range(len(out)):
-            out[i] = _blended(flat, source[i], factor)
+            out[i] = _blended(flat, source[i], amount)
         return
     if kind == Step.COLOR.value:
         for i in range(len(out)):
             out[i] = _grey(source[i]) * 0x010101
     else:
         _smooth(source, out, width)
-    for i in range(0 if factor == 0 else len(out)):
-        out[i] = _blended(out[i], source[i], factor)
+    for i in range(0 if amount[0] == 0 else len(out)):
+        out[i] = _blended(out[i], source[i], amount)
 
 
 @kernel
@@ -185,9 +186,9 @@ def lone_level_step(chain: ndarray) -> int:
 def map_levels(step: ndarray, source: ndarray, out: ndarray) -> None:
     """The steps that treat every byte alike, wherever it lies."""
     if step[0] == Step.BRIGHTNESS.value:
-        factor = float32(step[1])
+        scaling = float32(step[1]), float32(step[2])
         for i in range(len(out)):
-            out[i] = _blend(0, source[i], 0, factor)
+            out[i] = _blend(0, source[i], 0, scaling)
         return
     if step[0] == Step.ADD.value:
         amount, below = int32(step[1]), int32(step[2])
@@ -216,11 +217,11 @@ def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: 
     elif (kind == Step.BITS.value) | (kind == Step.ADD.value):
         map_levels(step, source.view(uint8), out.view(uint8))
     elif kind == Step.AUTOCONTRAST.value:
-        _autocontrast(source, out)
+        _autocontrast(source, out, step[1])
     elif kind == Step.EQUALIZE.value:
         _equalize(source, out, scratch[0][0])
     elif kind <= Step.SHARPNESS.value:
-        _enhance(kind, float32(step[1]), source, out, size[1])
+        _enhance(kind, (float32(step[1]), float32(step[2])), source, out, size[1])
     elif kind == Step.HUE.value:
         _hue(source, out, float32(6 * step[1]))
     elif kind == Step.BLUR.value:

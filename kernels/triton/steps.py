@@ -39,13 +39,14 @@ def _grey(pixel: tensor, CHANNELS: constexpr) -> tensor:
 
 
 @triton.jit
-def _blend(base: tensor, level: tensor, factor: tensor) -> tensor:
-    blended = base.to(tl.float32) + factor.to(tl.float32) * (level - base).to(tl.float32)
+def _blend(base: tensor, level: tensor, step: tensor) -> tensor:
+    factor, offset = tl.load(step + 1).to(tl.float32), tl.load(step + 2).to(tl.float32)
+    blended = base.to(tl.float32) + factor * (level - base).to(tl.float32) + offset
     return tl.minimum(tl.maximum(blended, 0.0), 255.0).to(tl.int32)
 
 
 @triton.jit
-def _stretched(source: tensor, pixels: tensor, which: tensor) -> tensor:
+def _stretched(step: tensor, source: tensor, pixels: tensor, which: tensor) -> tensor:
     """Autocontrast's table for one channel."""
     lows, highs = tl.full((BLOCK,), 255, tl.int32), tl.zeros((BLOCK,), tl.int32)
     for start in range(0, pixels, BLOCK):
@@ -53,7 +54,7 @@ def _stretched(source: tensor, pixels: tensor, which: tensor) -> tensor:
         lows, highs = tl.minimum(lows, level), tl.maximum(highs, level)
     low, high, levels = tl.min(lows, 0), tl.max(highs, 0), tl.arange(0, LEVELS)
     scale = 255.0 / tl.maximum(high - low, 1).to(tl.float64)
-    stretched = (levels.to(tl.float64) * scale - low.to(tl.float64) * scale).to(tl.int32)
+    stretched = (levels.to(tl.float64) * scale - low.to(tl.float64) * scale + tl.load(step + 1)).to(tl.int32)
     return tl.where(high > low, tl.minimum(tl.maximum(stretched, 0), 255), levels)
 
 
@@ -91,14 +92,14 @@ def _table(kind: tensor, step: tensor, source: tensor, pixels: tensor, CHANNELS:
         table = tl.where(levels < tl.load(step + 2).to(tl.int32), added, levels) * 0x010101
     elif kind == _AUTOCONTRAST:
         for which in range(CHANNELS):
-            table |= _stretched(source, pixels, which) << (8 * which)
+            table |= _stretched(step, source, pixels, which) << (8 * which)
     elif kind == _EQUALIZE:
         for which in range(CHANNELS):
             table |= _equalized(source, pixels, which) << (8 * which)
     elif kind == _BRIGHTNESS:
-        table = _blend(table, levels, tl.load(step + 1)) * 0x010101
+        table = _blend(table, levels, step) * 0x010101
     else:
-        table = _blend(_mean_grey(source, pixels, CHANNELS), levels, tl.load(step + 1)) * 0x010101
+        table = _blend(_mean_grey(source, pixels, CHANNELS), levels, step) * 0x010101
     return table
 
 
@@ -135,7 +136,6 @@ def _enhance(
     CHANNELS: constexpr,
 ) -> None:
     """Color and sharpness, which no table can do."""
-    factor = tl.load(step + 1)
     for start in range(0, height * width, BLOCK):
         at = start + tl.arange(0, BLOCK)
         pixel, result = tl.load(source + at, at < height * width, 0), tl.zeros((BLOCK,), tl.int32)
@@ -143,7 +143,7 @@ def _enhance(
         if kind == _SHARPNESS:
             base = _smoothed(source, at, pixel, height, width)
         for which in tl.static_range(CHANNELS):
-            result |= _blend(channel(base, which), channel(pixel, which), factor) << (8 * which)
+            result |= _blend(channel(base, which), channel(pixel, which), step) << (8 * which)
         tl.store(out + at, result, at < height * width)
 
 

@@ -74,7 +74,11 @@ def _opened(data: bytes, rawmode: str | None) -> Image.Image:
     check_size(image.height, image.width)
     if image.format == "PNG":
         if rawmode:
-            image.tile = [tile._replace(args=rawmode) for tile in image.tile]
+            # Since Pillow 13.1, the arguments of an interlaced file are a tuple that starts with the mode.
+            image.tile = [
+                tile._replace(args=(rawmode, *tile.args[1:]) if isinstance(tile.args, tuple) else rawmode)
+                for tile in image.tile
+            ]
         image.load()  # metadata may follow the pixels
     return image
 

@@ -99,9 +99,8 @@ def test_a_whole_job_skips_damaged_images_when_asked(pipeline, tmp_path, capsys)
     assert run_train(tmp_path / "run", *options) == 0
     printed = capsys.readouterr()
     assert "00.png" in printed.err and "03.png" in printed.err and "23 held-out images" in printed.out
-    assert all(
-        (line["accuracy"] * 23) % 1 == pytest.approx(0, abs=1e-9) for line in metrics_of(tmp_path / "run")
-    )
+    right = [line["accuracy"] * 23 for line in metrics_of(tmp_path / "run")]
+    assert right == pytest.approx([round(count) for count in right], abs=1e-9)
 
 
 def test_a_whole_job_follows_the_pixel_range(tmp_path):

@@ -42,7 +42,7 @@ def pillows(image, crops, filter, size):
 def test_crops_of_every_scale_of_twelve_megapixels_keep_the_tolerance(photograph, filter):
     data, generator = encoded(photograph(3000, 4000), "JPEG", quality=90), np.random.default_rng(filter)
     sides = [900, 1792, 1900, 2464, 3000]  # the second is the least that may be reduced
-    crops = [(*generator.integers((3001 - side, 4001 - side)), side, side) for side in sides]
+    crops = [(*generator.integers((3001 - side, 4001 - side)).tolist(), side, side) for side in sides]
     expected = pillows(Image.open(io.BytesIO(data)), crops, filter, (224, 224))
     errors = np.abs(framed(data, crops, filter, (224, 224)) - expected)
     assert errors.mean((1, 2, 3)).max() <= (0 if filter == Filter.NEAREST else TOLERANCE)
