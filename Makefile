@@ -12,11 +12,11 @@ test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # The GPU tests, the commands and the benchmark suites on a simulated V100 and H100: see docs/testing.md.
+# The kernels and the transforms run the same code on both, so one card tests them.
+SIMULATE := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m gpu --numprocesses auto --maxprocesses 4 --dist worksteal
 simulated: .venv/.dev
-	for card in 70 90; do \
-		SIMULATED_CUDA=$$card OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -m gpu \
-			--numprocesses auto --maxprocesses 4 --dist worksteal || exit; \
-	done
+	SIMULATED_CUDA=70 $(SIMULATE)
+	SIMULATED_CUDA=90 $(SIMULATE) --ignore tests/kernels --ignore tests/augment
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

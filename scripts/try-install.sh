@@ -8,6 +8,7 @@ trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 "${PYTHON:-python3}" -m venv venv
 export PATH=$scratch/venv/bin:$PATH
+unset PYTHONDONTWRITEBYTECODE  # pip compiles nothing below, so the first import has to
 
 if [ $# -eq 0 ]; then
     mkdir source

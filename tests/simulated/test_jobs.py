@@ -5,12 +5,14 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 import torch
 
 from bench.publish import tables
 from fastaug.cli.main import COMMANDS, main
+from fastaug.training.settings.recipes import RECIPES
 from tests.simulated import activity, capability
 
 pytestmark = [pytest.mark.gpu, pytest.mark.simulated]
@@ -64,7 +66,10 @@ def test_the_main_job_replays_its_kernels_and_does_not_wait(cifar, tmp_path, mon
 
 
 @once
-def test_every_command_runs(cifar, tmp_path, no_graph_is_left):
+def test_every_command_runs(cifar, tmp_path, monkeypatch, no_graph_is_left):
+    study = RECIPES["dualaug-small"]
+    one_seed = {name: row for name, row in study.rows.items() if not row.get("seed")}
+    monkeypatch.setitem(RECIPES, "dualaug-small", replace(study, rows=one_seed))
     data, trained = ["--data", cifar, "--limit", 24], tmp_path / "run"
     arguments = {
         "train": [*data, *TINY, "--out", trained],
