@@ -112,6 +112,7 @@ def _draw(axes: Axes, kinds: Kinds, machines: list[str]) -> None:
                     axes.plot(run["seconds"], values, line, color=colour, lw=1, ms=3, label=label)
                     label = None
                 axes.set(title=_title(run["options"]), xscale="log", xlabel="Seconds")
+    axes.xaxis.set(major_formatter="{x:,.0f}", minor_formatter="")  # the style has no mathtext
 
 
 def update() -> None:
@@ -121,7 +122,7 @@ def update() -> None:
     with styled():
         picture = Figure((3 * len(compared), 3.6), layout="constrained")
         (panels,) = picture.subplots(1, len(compared), squeeze=False, sharey=True)
-        panels[0].set_ylabel("Accuracy (%): clean, and dashed under attack")
+        panels[0].set_ylabel("Clean, and dashed under attack (%)")
         lines = {}
         for axes, kinds in zip(panels, compared.values(), strict=True):
             _draw(axes, kinds, [*results()])

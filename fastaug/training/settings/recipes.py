@@ -183,7 +183,7 @@ FINE_TUNING: Options = {
 FINE_TUNING_UNDER_ATTACK: Options = {**FINE_TUNING, "lr": 3e-3}  # the weights have further to go
 FINE_TUNING_WITHOUT_BN: Options = {**FINE_TUNING, "lr": 1e-4, "clip": 1.0}  # transformers, above all
 
-# --fast. docs/fast-training.md says what each part is worth.
+# --fast, which docs/fast-training.md explains and measures.
 _CHEAP_STEPS: Options = {"attack_loss": "ce", "augmix_every": 4, "choose_on": 500}
 FAST: Options = {
     **_CHEAP_STEPS,
