@@ -16,15 +16,11 @@ from fastaug.augment.settings import PROBABILITY, Setting
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws, Range
-from fastaug.kernels.pillow_rounding import BLEND_OFFSET
 from fastaug.kernels.plan import BLACK, MAX_BLUR_RADIUS, CallPlan, Plan, Size, Step
 
 Amount = float | Sequence[float] | None
 _Ranged = tuple[Step, Range, Row]  # a kind of step, the range of its first parameter, and its others
-_JITTERS = (
-    *((kind, (BLEND_OFFSET,)) for kind in (Step.BRIGHTNESS, Step.CONTRAST, Step.COLOR)),
-    (Step.HUE, ()),
-)
+_JITTERS = tuple(OPS[name] for name in ("brightness", "contrast", "color", "hue"))
 _GREY, _ONLY_COLOR = step_row(Step.COLOR, 0), frozenset({Step.COLOR})
 
 
@@ -76,9 +72,8 @@ class ColorJitter(Transform):
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         ranges = (self.brightness, self.contrast, self.saturation, self.hue)
-        if steps := tuple(
-            (kind, ends, rest) for (kind, rest), ends in zip(_JITTERS, ranges, strict=True) if ends
-        ):
+        wanted = [(op, ends) for op, ends in zip(_JITTERS, ranges, strict=True) if ends]
+        if steps := tuple((op.kind, ends, op.parameters(0, batch.size)[1:]) for op, ends in wanted):
             batch.add(_shuffled(batch, self._own_draws(batch, draws), steps))
 
     def extra_repr(self) -> str:

@@ -9,8 +9,11 @@ import pytest
 import torch
 
 import fastaug as fa
+from fastaug.augment import augmix, ops
+from fastaug.augment.policies import base
 from fastaug.cli.main import main
 from fastaug.evaluation import read_evaluations
+from fastaug.kernels import device_tables
 from tests.compat import seeded
 
 V1 = Path(__file__).parent / "v1"
@@ -18,6 +21,22 @@ V1 = Path(__file__).parent / "v1"
 
 def stored(name):
     return json.loads((V1 / name).read_text())
+
+
+@pytest.fixture(autouse=True, scope="module")
+def as_under_pillow_13_0():
+    """The files were made with it, and the pixels follow the installed Pillow's rounding."""
+
+    def forget_tables():
+        for cached in (device_tables._on_host, base._rows_for_one_pixel, augmix._op_steps):
+            cached.cache_clear()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ops, "BLEND_OFFSET", 0.0)
+        patch.setattr(ops, "STRETCH_OFFSET", 0.0)
+        forget_tables()
+        yield
+    forget_tables()
 
 
 @pytest.fixture
