@@ -18,6 +18,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "real_gpu: a GPU test that the simulated device cannot run")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, or the other workers would end up waiting for it."""
+    items.sort(key=lambda item: item.name != "test_every_suite_runs_and_keeps_no_figure")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")

@@ -291,5 +291,5 @@ def test_two_ranks(tmp_path):
 
 @pytest.mark.gpu
 def test_replayed_graphs_pass_their_checks():
-    result = fa.benchmark(seconds=0.1, pipeline="resident", backend="triton")
+    result = fa.benchmark(seconds=0.1, batch_size=16, pipeline="resident", backend="triton")
     assert result.subject.graphs and not any(row.reason for row in result.rows)

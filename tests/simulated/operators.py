@@ -152,16 +152,17 @@ def _times_reciprocal(name, tensor, divisor):
     return _DIVISIONS[name](tensor, reciprocal)
 
 
-def _in_fp16(tensor):
+def _computed_in(tensor):
     autocasts = torch.is_autocast_enabled("cpu") and tensor.dtype != torch.float64
-    return (torch.get_autocast_dtype("cpu") if autocasts else tensor.dtype) == torch.float16
+    return torch.get_autocast_dtype("cpu") if autocasts else tensor.dtype
 
 
-def _fp16_convolution(*arguments, **options):
-    """Summed in float32, as a card does it. The CPU's own is twenty times slower."""
-    arguments, options = with_tensors(lambda tensor: tensor.half().float(), (arguments, options))
+def _16_bit_convolution(*arguments, **options):
+    """Summed in float32, as a card does it. A CPU that lacks the type is up to twenty times slower in it."""
+    dtype = _computed_in(arguments[0])
+    arguments, options = with_tensors(lambda tensor: tensor.to(dtype).float(), (arguments, options))
     with torch.autocast("cpu", enabled=False):
-        return torch.conv2d(*arguments, **options).half()
+        return torch.conv2d(*arguments, **options).to(dtype)
 
 
 def _call(function, name, arguments, options):
@@ -190,8 +191,8 @@ def _call(function, name, arguments, options):
     with device_work(name):
         if _divides_by_number(name, arguments, options):
             return placed(_times_reciprocal(name, *arguments))
-        if name == "conv2d" and _in_fp16(arguments[0]):
-            function = _fp16_convolution
+        if name == "conv2d" and _computed_in(arguments[0]).itemsize == 2:
+            function = _16_bit_convolution
         return placed(function(*arguments, **options))
 
 

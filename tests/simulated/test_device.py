@@ -181,16 +181,17 @@ def test_a_built_in_model_compiles_under_autocast_and_is_captured():
     model, images = fa.create_model("wrn-10-1").cuda().eval(), torch.rand(2, 3, 8, 8, device="cuda")
     compiled = torch.compile(model, dynamic=False, fullgraph=True)
 
-    def gradient(network):
-        with torch.autocast("cuda", torch.bfloat16):
-            inputs = images.detach().requires_grad_()
+    def gradient(network, device="cuda"):
+        with torch.autocast(device, torch.bfloat16):
+            inputs = images.to(device).detach().requires_grad_()
             return torch.autograd.grad(network(inputs)[:, 0].sum(), inputs)[0]
 
     gradient(compiled)
     graph, result = captured(lambda: gradient(compiled))
     images.uniform_()
     graph.replay()
-    assert torch.equal(result, gradient(model))
+    # Compiled code runs the CPU's own convolution, and not the simulator's.
+    assert torch.equal(result.cpu(), gradient(model.cpu(), "cpu"))
 
 
 def test_a_child_process_has_the_device():
