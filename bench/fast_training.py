@@ -17,6 +17,7 @@ from bench.publish import fast_training as publish
 from fastaug.common.allocator import keep_freed_pages
 from fastaug.evaluation import evaluate_runs
 from fastaug.profiler.machine import hardware, versions
+from fastaug.training.cuda_graphs import WARM_UP_CALLS
 from fastaug.training.data import OwnData, RunData
 from fastaug.training.learner import Learner, training_on
 from fastaug.training.settings.options import Options, RunSpec
@@ -34,7 +35,7 @@ COMPARISONS: dict[str, tuple[Options, int, Options]] = {
     "preact-resnet18": ({**_METHODS["augrmixat"], "model": "preact-resnet18"}, 20, {}),
 }
 _LONG: Options = {"method": "pgdat", "model": "wrn-10-1", "fast": True, "epochs": 30}
-_PLACES, _ROUNDS, _WARM_UP = 8, 3, 4  # the places are spread evenly over a run, and so over its curriculum
+_PLACES, _ROUNDS = 8, 3  # the places are spread evenly over a run, and so over its curriculum
 
 
 def plan() -> Iterator[tuple[str, Options]]:
@@ -80,7 +81,7 @@ class Stepper:
 
     def seconds(self, number: int) -> float:
         """That the whole run would take at this step's pace."""
-        for _ in range(_WARM_UP if self.learner.step.graphs else 1):
+        for _ in range(WARM_UP_CALLS + 1 if self.learner.step.graphs else 1):
             self.learner.take_step(self._batch, number).item()
         start = time.perf_counter()
         self.learner.take_step(self._batch, number).item()

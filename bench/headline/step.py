@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import torch
 from torch import Tensor
 
 import fastaug as fa
@@ -81,12 +80,7 @@ def _attack_row(case: Case) -> Row:
         return len(training.attack(model, images, labels, "kl"))
 
     def check() -> None:
-        with torch.no_grad():
-            clean = model(images)
-        found = ours(images)[0], training.attack(model, images, labels, "kl")
-        with torch.no_grad():
-            mine, plain = ((model(each) - clean).norm() for each in found)
-        assert mine > 0.8 * plain, "the attack moves the logits less than a plain one in fp32"
+        training.check_strength(model, images, ours(images)[0], training.attack(model, images, labels, "kl"))
 
     replayed = Graphed(ours, device) if images.is_cuda else ours
     row = race(

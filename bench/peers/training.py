@@ -84,6 +84,14 @@ def attack(
     return adversarial
 
 
+@torch.no_grad()
+def check_strength(model: nn.Module, images: Tensor, ours: Tensor, plain: Tensor) -> None:
+    """Of our adversarial images, against those of a plain attack in fp32."""
+    clean = model(images)
+    moved, expected = ((model(each) - clean).norm() for each in (ours, plain))
+    assert moved > 0.8 * expected, "the attack moves the logits less than a plain one in fp32"
+
+
 def _detected(model: nn.Module, basic: Tensor, heavy: Tensor) -> Tensor:
     with torch.no_grad(), frozen(model):
         usual, scores = ((model(view) / 1000).softmax(1).amax(1) for view in (basic, heavy))

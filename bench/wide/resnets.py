@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-import torch
 import torchvision
 from torch import Tensor, nn
 
@@ -38,10 +37,7 @@ def _row(library: str, model: nn.Module, case: Case) -> Row:
     )
     works = [lambda search=search: len(search()) for search in (ours, published, tuned)]
     mine, peer, stock = speeds(works, case.setting.seconds, device, warm_up=0, rounds=3)
-    found = ours(), published()
-    with torch.no_grad():
-        moved, expected = ((model(each) - model(images)).norm() for each in found)
-    assert moved > 0.8 * expected, "the attack moves the logits less than the published loop does"
+    training.check_strength(model, images, ours(), published())
     name = f"PGD-10 with the KL loss, {library}'s {case.title}, {case.precision}"
     row = compared(name, mine, {training.PUBLISHED: peer}, None if case.precision == "fp32" else _TARGET)
     return replace(row, facts={"Ratio to stock, eager": mine.images_per_s / stock.images_per_s})
