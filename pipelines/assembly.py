@@ -25,7 +25,7 @@ from fastaug.pipelines.order import Epoch, balanced_subset
 from fastaug.pipelines.skipping import Skipper, advising, is_damage
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.torch_datasets import DatasetSource
-from fastaug.pipelines.swap.batches import Converted, Pictures
+from fastaug.pipelines.swap.batches import Pictures, runs_kernels
 from fastaug.pipelines.swap.route import Route, Router
 
 _ANY_SIZE = (1, 1)  # for a job whose batches are made whole, each at its own size
@@ -158,7 +158,7 @@ class Assembly:
         if self._pipeline is None:
             self.name, self._pipeline = select.build("workers" if job.make_batch else self._asked, job)
         self.job, self._image_shape, self._followed = job, None, followed
-        if isinstance(job.make_batch, Converted | Pictures) and job.prefetch:
+        if runs_kernels(job.make_batch) and job.prefetch:
             with suppress(ValueError, OSError):  # the batch that holds the sample will report it
                 self._first_batch()  # loads the kernels here, and not in each worker of each epoch
 

@@ -96,7 +96,7 @@ class Picture:
     """
 
     def __init__(self, stored: Stored, name: Callable[[], str], scale: Scale | None = None) -> None:
-        self._stored, self._name, self._scale = stored, name, scale
+        self._stored, self.name, self._scale = stored, name, scale
         self._stretched = changes_bytes(scale)
         self._jpeg: jpeg.Header | None = None
         self._opened: Image.Image | Values | None = None
@@ -169,7 +169,7 @@ class Picture:
         try:
             return to_levels(values, self._scale)
         except Refused as error:
-            raise ValueError(_explained(error, self._name())) from None
+            raise ValueError(_explained(error, self.name())) from None
 
     def pixels(self, region: jpeg.Region | None = None) -> np.ndarray:
         """(H, W, C) uint8, possibly read-only. The rows below `region` may be left out."""
@@ -183,7 +183,7 @@ class Picture:
         try:
             image = self.decoded(self._scale is None or self._scale.pixel_range in (None, WORD))
         except Exception as error:
-            raise decoding_error(error, self._name()) from error
+            raise decoding_error(error, self.name()) from error
         if isinstance(image, Values):
             levels = self._levels(image)
             image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

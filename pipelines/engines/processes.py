@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, get_worker_info
 
 from fastaug.augment.base import Transform
-from fastaug.augment.convert.foreign import borrowed_generators
+from fastaug.augment.convert.foreign import borrowed_generators, seed_generators
 from fastaug.kernels.draws import Draws, derive_seed
 from fastaug.pipelines.job import Batches, Job, call_on_batch
 from fastaug.pipelines.order import Epoch, Request, host_ids
@@ -38,17 +38,20 @@ class _Batches:
     make: Callable[[Request], Any]
     dataset: Any  # the user's
 
-    def made(self, task: _Task) -> Any:
+    def _made(self, task: _Task) -> Any:
         """The Dataset's own draws follow from the batch, and so not from the worker or from a restart."""
         indices, seed, epoch = task
         ids = host_ids(indices, epoch)
-        with borrowed_generators() as reseed:
-            reseed(derive_seed(seed, "dataset", ids.numpy()[0].item()))
-            return self.make(Request(indices, Draws(seed, ids), epoch))
+        seed_generators(derive_seed(seed, "dataset", ids.numpy()[0].item()))
+        return self.make(Request(indices, Draws(seed, ids), epoch))
+
+    def made_here(self, task: _Task) -> Any:
+        with borrowed_generators():
+            return self._made(task)
 
     def __getitem__(self, task: _Task) -> Any:
         try:
-            return self.made(task)
+            return self._made(task)
         except Exception as error:
             try:
                 return _Failure(pickle.loads(pickle.dumps(error)), traceback.format_exc())
@@ -135,7 +138,7 @@ class WorkersPipeline:
         if job.prefetch:
             made = self._from_workers(tasks, derive_seed(epoch.seed, epoch.number, int(epoch.indices[0])))
         else:
-            made = (self._batches.made(task) for task in tasks)
+            made = (self._batches.made_here(task) for task in tasks)
         with closing(made):
             for request, batch in zip(epoch, made, strict=True):
                 yield finished(job, batch, request.draws)

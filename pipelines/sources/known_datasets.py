@@ -3,8 +3,9 @@
 A Dataset counts as one of those if its `__getitem__` is theirs, so a subclass with its own does not.
 """
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,15 @@ from fastaug.pipelines.sources.arrays import ArraySource
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.folders import FileSource
 
+# The attributes of torchvision's Datasets of files: one list of (path, label), or a list of each.
+_FILE_LISTS = {
+    "DatasetFolder": ("samples",),
+    **dict.fromkeys(("GTSRB", "Imagenette", "RenderedSST2", "StanfordCars"), ("_samples",)),
+    **dict.fromkeys(("DTD", "FGVCAircraft", "Flowers102", "Food101", "SUN397"), ("_image_files", "_labels")),
+}
+_ARRAY_LABELS = {"CIFAR10": "targets", "MNIST": "targets", "SVHN": "labels", "STL10": "labels"}
 _KINDS = {
-    "torchvision.datasets": ("DatasetFolder", "CIFAR10", "MNIST", "SVHN", "STL10"),
+    "torchvision.datasets": (*_FILE_LISTS, *_ARRAY_LABELS),
     "timm.data.dataset": ("ImageDataset",),
     "torch.utils.data": ("TensorDataset",),
 }
@@ -74,7 +82,7 @@ def contents(dataset: Any) -> object:
         return list(map(contents, dataset.datasets))
     if _kind(dataset) is None:
         return len(dataset)
-    held = (_samples(dataset), *(getattr(dataset, name, None) for name in ("data", "tensors")))
+    held = (*_file_lists(dataset), *(getattr(dataset, name, None) for name in ("data", "tensors")))
     return len(dataset), list(map(id, held))
 
 
@@ -97,14 +105,27 @@ def class_names(dataset: Any) -> list[str] | None:
     return [str(name) for name in classes] if isinstance(classes, list | tuple) else None
 
 
-def _samples(leaf: Any) -> Any:
-    """The (path, label) pairs of a Dataset of files."""
-    if _kind(leaf) == "DatasetFolder":
-        return leaf.samples
-    if _kind(leaf) != "ImageDataset" or leaf.additional_features is not None:
-        return None
+def _file_lists(leaf: Any) -> list[Any]:
+    """As in `_FILE_LISTS`, or empty. Most are private, so another release may lack them."""
+    if (kind := _kind(leaf)) in _FILE_LISTS:
+        names = _FILE_LISTS[kind]
+        return [getattr(leaf, name) for name in names] if all(hasattr(leaf, name) for name in names) else []
+    if kind != "ImageDataset" or leaf.additional_features is not None:
+        return []
     reader = getattr(sys.modules.get("timm.data.readers.reader_image_folder"), "ReaderImageFolder", None)
-    return leaf.reader.samples if _is(leaf.reader, reader) else None
+    return [leaf.reader.samples] if _is(leaf.reader, reader) else []
+
+
+def _column(leaf: Any, column: int, rows: Iterable[int]) -> list[Any]:
+    """The paths (0) or the labels (1) of a Dataset of files."""
+    lists = _file_lists(leaf)
+    return (
+        [lists[0][row][column] for row in rows] if len(lists) == 1 else [lists[column][row] for row in rows]
+    )
+
+
+def _paths(leaf: Any, rows: Iterable[int]) -> list[str]:
+    return list(map(os.fspath, _column(leaf, 0, rows)))
 
 
 def label_lookup(leaf: Any) -> Callable[[list[int]], Any] | None:
@@ -112,16 +133,14 @@ def label_lookup(leaf: Any) -> Callable[[list[int]], Any] | None:
     kind = _kind(leaf)
     if kind == "TensorDataset":
         return (lambda rows: as_array(leaf.tensors[1])[rows]) if len(leaf.tensors) == 2 else None
-    attribute = "targets" if kind in ("CIFAR10", "MNIST") else "labels"
-    has_samples = _samples(leaf) is not None
-    if kind is None or not (has_samples or (kind != "ImageDataset" and getattr(leaf, attribute) is not None)):
+    attribute, has_files = _ARRAY_LABELS.get(kind or "", ""), bool(_file_lists(leaf))
+    if not has_files and getattr(leaf, attribute, None) is None:
         return None
 
     def labels(rows: list[int]) -> Any:
         stored: Any
-        if has_samples:
-            samples = _samples(leaf)
-            stored = [samples[row][1] for row in rows]
+        if has_files:
+            stored = _column(leaf, 1, rows)
         elif isinstance(targets := getattr(leaf, attribute), list):
             stored = [targets[row] for row in rows]
         else:
@@ -138,9 +157,8 @@ def _opens_as_rgb(leaf: Any) -> bool:
     import torchvision
 
     folder = torchvision.datasets.folder
-    return (
-        leaf.loader in (folder.default_loader, folder.pil_loader) and torchvision.get_image_backend() == "PIL"
-    )
+    loader = folder.pil_loader if _kind(leaf) == "GTSRB" else getattr(leaf, "loader", None)
+    return loader in (folder.default_loader, folder.pil_loader) and torchvision.get_image_backend() == "PIL"
 
 
 @dataclass(frozen=True)
@@ -156,8 +174,7 @@ class Store:
         lookup = label_lookup(self.dataset)
         is_same = len(self.dataset) == len(self.images)
         if is_same and isinstance(self.images, FileSource):
-            samples, paths = _samples(self.dataset), self.images.paths
-            is_same = [samples[row][0] for row in rows] == [paths[row] for row in rows]
+            is_same = _paths(self.dataset, rows) == [self.images.paths[row] for row in rows]
         if lookup is None or not is_same:
             name = self.images.name
             raise ValueError(f"the Dataset of {name} has changed since its loader was made; make a new one")
@@ -172,13 +189,9 @@ def store_of(leaf: Any) -> Store | None:
     if label_lookup(leaf) is None:
         return None
     kind, name, zeros = _kind(leaf), f"the {type(leaf).__name__}", np.zeros(len(leaf), np.int64)
-    if (samples := _samples(leaf)) is not None:
-        root = Path(getattr(leaf, "reader", leaf).root)
-        return (
-            Store(leaf, FileSource(root, [path for path, _ in samples], zeros, []))
-            if _opens_as_rgb(leaf)
-            else None
-        )
+    if _file_lists(leaf):
+        root, paths = Path(getattr(leaf, "reader", leaf).root), _paths(leaf, range(len(leaf)))
+        return Store(leaf, FileSource(root, paths, zeros, [])) if _opens_as_rgb(leaf) else None
     if kind == "TensorDataset":
         shape = leaf.tensors[0].shape
         holds_images = len(shape) == 3 or (len(shape) == 4 and {shape[1], shape[3]} & {1, 3, 4})

@@ -5,7 +5,7 @@ of them, where otherwise whole numbers of any type are class ids.
 """
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from numbers import Integral
@@ -147,13 +147,13 @@ class DatasetSource(_FromDataset):
             error.add_note(f"while reading {self.describe(index)}")
             raise
 
-    def items(self, indices: list[int]) -> list[Any]:
+    def items(self, indices: list[int]) -> Iterable[Any]:
         """Together, if the Dataset can do that."""
         dataset = known_datasets.innermost(self.given)
         if hasattr(dataset, "__getitems__") and not isinstance(dataset, Subset):
             with suppress(Exception):  # it is met again below, where its sample is known
                 return self.given.__getitems__(indices)
-        return [self.item(index) for index in indices]
+        return (self.item(index) for index in indices)
 
     def first_item(self) -> Any:
         for index in range(len(self)):

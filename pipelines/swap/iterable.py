@@ -13,7 +13,7 @@ from fastaug.kernels.draws import Draws, derive_seed, sample_ids
 from fastaug.pipelines import arguments
 from fastaug.pipelines.engines.processes import finished
 from fastaug.pipelines.job import BatchMixer, BatchTransform, Job
-from fastaug.pipelines.swap.batches import AtHand
+from fastaug.pipelines.swap.fused import AtHand
 
 _NEED_INDICES = ("split", "size", "limit", "classes", "pixel_range", "skip_unreadable", "rank", "world_size")
 
@@ -72,7 +72,7 @@ class IterableLoader:
         self._epoch += 1
         if self._generator is not None:
             self._generator.manual_seed(derive_seed(seed, epoch))
-        source = AtHand([], 3, str)
+        source = AtHand([], 3)
         source.name = f"the {type(self._loader.dataset).__name__}"
         job = Job(
             source, np.arange(0), None, (1, 1), 1, self.transform, self.mixer, self.device,

@@ -1,13 +1,13 @@
 """Choosing how to read a Dataset that was made for DataLoader.
 
 The fastest way reads its files or arrays and runs its transform as fused plans, in any pipeline. Steps that
-have to see single images move that work into worker processes. Any other Dataset is called as it is.
+have to see single images move that work into worker processes. Any other Dataset is called there,
+and the transforms that its own code calls are still fused where that is safe.
 """
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -20,20 +20,22 @@ from torch.utils.data import default_collate
 from fastaug.augment.base import Compose, Transform
 from fastaug.augment.crops import CenterCrop, Resize
 from fastaug.augment.framing import split_framing
-from fastaug.pipelines.job import BatchTransform, Wishes, snapshot
+from fastaug.pipelines.job import BatchTransform, Wishes
 from fastaug.pipelines.order import Request
 from fastaug.pipelines.skipping import is_damage
 from fastaug.pipelines.sources import known_datasets
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.torch_datasets import DatasetSource, StoredSource, own_transforms, stores_of
 from fastaug.pipelines.swap import batches
+from fastaug.pipelines.swap.fused import FusedSteps
 from fastaug.pipelines.swap.pillow_files import TransformedSource
+from fastaug.pipelines.swap.snapshots import Same, settings_of
+from fastaug.pipelines.swap.taps import find_taps, held_transforms
 
 if TYPE_CHECKING:
     from fastaug.augment.convert import Conversion
 
 _PROBES = 16
-_DEEPEST, _LONGEST = 32, 1024  # of what `_settings` looks into
 logger = logging.getLogger("fastaug")
 
 
@@ -46,35 +48,6 @@ class Route:
     in_workers: bool = False
     make_batch: Callable[[Request], Any] | None = None  # in workers; without it, the items are pictures
     is_a_guess: bool = False  # that all images have one size
-
-
-def _settings(value: Any, depth: int = 0) -> Any:
-    """Compares equal to a later one unless a transform has been replaced, or has had a setting changed."""
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Transform):
-        return snapshot(value)
-    if isinstance(value, Tensor | np.ndarray):
-        return value.tolist() if np.prod(value.shape) <= _LONGEST else id(value)
-    if depth >= _DEEPEST or isinstance(value, Enum):
-        return _Same(value)
-    if isinstance(value, list | tuple | set | dict) and len(value) <= _LONGEST:
-        return [_settings(each, depth + 1) for each in (value.items() if isinstance(value, dict) else value)]
-    if type(attributes := getattr(value, "__dict__", None)) is not dict:
-        return _Same(value)
-    if type(value).__module__.startswith(("torchvision.", "timm.", "torch.nn.")):
-        return type(value), _settings(attributes, depth + 1)
-    return _Same(value), _settings(attributes, max(depth + 1, _DEEPEST - 3))  # it may hold anything
-
-
-class _Same:
-    """Equal to another only for the very same object."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
 
 
 def _sized(wishes: Wishes) -> list[Transform]:
@@ -116,11 +89,12 @@ class Router:
         self.sizes_differ = False
 
     def _samples(self) -> object:
-        targets = _settings(own_transforms(self._dataset, "target_transform"))
+        targets = settings_of(own_transforms(self._dataset, "target_transform"))
         return targets, known_datasets.contents(self._dataset)
 
     def settings(self) -> object:
-        return _settings(own_transforms(self._dataset)), self._samples()
+        held = held_transforms(self._dataset)
+        return settings_of([*own_transforms(self._dataset), *held]), list(map(Same, held)), self._samples()
 
     def _source(self, kind: type) -> Any:
         """Kept while the samples stay as they are, since a pipeline may hold their pixels."""
@@ -145,16 +119,11 @@ class Router:
         first, *others = transforms = own_transforms(self._dataset)
         if all(each is None for each in transforms):
             return self._untransformed(wishes) or self._called(wishes)
-        name = f"the {type(self._dataset).__name__}"
-        if any(_settings(other) != _settings(first) for other in others):
-            self._say(f"Calling {name} as it is, because its parts have different transforms.")
-        elif self._has_range or self._stores is None or not self._has_arrays_of_targets(TransformedSource):
-            self._say(f"Calling {name} as it is, because its images or targets come from code of its own.")
-        elif route := self._converted(first, wishes):
-            return route
-        else:
-            self._say(f"Calling {name} as it is, because its transform cannot be fused here.")
-        return self._called(wishes)
+        if any(settings_of(other) != settings_of(first) for other in others):
+            return self._called(wishes, "its parts have different transforms")
+        if self._has_range or self._stores is None or not self._has_arrays_of_targets(TransformedSource):
+            return self._called(wishes, "its images or targets come from code of its own")
+        return self._converted(first, wishes) or self._called(wishes, "its transform cannot be fused here")
 
     def _has_arrays_of_targets(self, kind: type) -> bool:
         try:
@@ -190,7 +159,7 @@ class Router:
         is_chosen = image.dtype == torch.uint8 and any(own_transforms(self._dataset))
         return is_chosen and wishes.are_plain and self._keeps_floats(wishes)
 
-    def _called(self, wishes: Wishes) -> Route:
+    def _called(self, wishes: Wishes, reason: str | None = None) -> Route:
         source = self._source(DatasetSource)
         item = source.first_item()
         collate = default_collate if self._keeps_dicts and isinstance(item, Mapping) else self._collate
@@ -198,8 +167,14 @@ class Router:
             raise ValueError(
                 "size=, pixel_range= and dtype=torch.uint8 cannot apply to what collate_fn= makes"
             )
-        if collate or (item is not None and self._stays_as_it_is(source.parts(item)[0], wishes)):
-            return Route(source, wishes, True, batches.Items(source, collate))
+        collates = collate or (item is not None and self._stays_as_it_is(source.parts(item)[0], wishes))
+        if taps := find_taps(source) if collates else []:
+            said = " ".join(tap.conversion.describe() for tap in taps)
+            self._say(f"Calling {source.name}, and converted the transform that it calls. {said}")
+        elif reason:
+            self._say(f"Calling {source.name} as it is, because {reason}.")
+        if collates:
+            return Route(source, wishes, True, batches.Items(source, collate, taps))
         return Route(source, wishes, self._may_use_workers)
 
     def _probed_sizes(self, source: Source) -> list[tuple[int, int]]:
@@ -250,5 +225,5 @@ class Router:
         if is_direct:
             wishes = replace(wishes, transform=steps or rest, size=None, dtype=dtype)
             return Route(source, wishes, is_a_guess=same_size)
-        make = batches.Converted(source, conversion.before, framing, after, dtype, self._collate)
+        make = batches.Converted(source, FusedSteps(conversion.before, framing, after, dtype), self._collate)
         return Route(source, replace(wishes, transform=rest, size=None), True, make, is_a_guess=same_size)

@@ -66,8 +66,22 @@ class Conversion:
     foreign_steps: Sequence[Any]  # all that run as they are, in `before` or inside `fused`
     is_opaque: bool = False  # whether `before` is the whole transform, and may return anything
 
+    @property
+    def has_foreign_in_batch(self) -> bool:
+        return self.fused is not None and any(isinstance(each, Foreign) for each in self.fused.members())
+
     def describe(self) -> str:
         return _described(self.fused_steps, self.foreign_steps)
+
+
+def from_pil_on(transform: Any) -> tuple[Chain, Any]:
+    """A leading `ToPILImage`, if there is one, and a transform of PIL images that does the rest."""
+    steps = _steps(transform)
+    if not steps or not known.makes_pil(steps[0]):
+        return Chain([]), transform
+    from torchvision import transforms
+
+    return Chain(steps[:1]), transforms.Compose(steps[1:])
 
 
 def _may_follow(crop: Size, resize: Framer) -> bool:

@@ -25,7 +25,7 @@ _TRIALS = 4  # calls that show what a step makes of an image
 _one_at_a_time = threading.RLock()
 
 
-def _seed_generators(seed: int) -> None:
+def seed_generators(seed: int) -> None:
     random.seed(seed)
     # Other bits for each, since NumPy and torch would make one stream of one seed.
     np.random.seed((seed >> 32) & 0xFFFFFFFF)
@@ -38,7 +38,7 @@ def borrowed_generators() -> Iterator[Callable[[int], None]]:
     with _one_at_a_time:
         python, numpy, own = random.getstate(), np.random.get_state(), torch.get_rng_state()
         try:
-            yield _seed_generators
+            yield seed_generators
         finally:
             random.setstate(python)
             np.random.set_state(numpy)

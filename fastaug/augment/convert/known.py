@@ -85,6 +85,10 @@ def starts_on_pil(steps: Iterable[Any]) -> bool:
     return next(kinds, None) in _TO_TENSOR
 
 
+def makes_pil(step: Any) -> bool:
+    return _kind(step) == "ToPILImage"
+
+
 def retyped(step: Any, form: Form) -> tuple[Form, ...]:
     """The new form, if the step changes no more than that, and otherwise nothing."""
     kind = _kind(step)

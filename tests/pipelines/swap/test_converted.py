@@ -1,7 +1,10 @@
 """Datasets whose own transform is converted, against DataLoader."""
 
+import json
 import logging
 import pickle
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -59,6 +62,14 @@ def timm_dataset(root):
     return data.ImageDataset(str(root), transform=data.create_transform(16, mean=MEAN, std=STD))
 
 
+def listed(kind, root):
+    """One of torchvision's Datasets that find their files through downloaded lists."""
+    files, labels = sorted(root.rglob("*.*")), [0, 1] * 5
+    lists = {"_image_files": files, "_labels": labels, "_samples": list(zip(files, labels, strict=True))}
+    return unopened(kind, evaluation(), None, root=root, loader=datasets.folder.default_loader, **lists)
+
+
+LISTED = "DTD FGVCAircraft Flowers102 Food101 GTSRB Imagenette RenderedSST2 StanfordCars SUN397"
 PIXELS, IDS = np.stack([np.asarray(picture(24, 24, seed)) for seed in range(5)]), [3, 0, 1, 1, 2]
 FUSED = {
     "ImageFolder": lambda root: datasets.ImageFolder(root, evaluation()),
@@ -70,6 +81,7 @@ FUSED = {
     "regression": lambda root: datasets.ImageFolder(root, evaluation(), float),
     "ignored": lambda root: datasets.ImageFolder(root, evaluation(), lambda label: label - 1),
     "timm": timm_dataset,
+    **{name: partial(listed, getattr(datasets, name)) for name in LISTED.split()},
     "CIFAR": lambda root: unopened(
         datasets.CIFAR100, recipe(transforms.RandomHorizontalFlip(1)), PIXELS, targets=IDS
     ),
@@ -122,6 +134,20 @@ def test_the_users_own_code_runs_in_its_place(photos, kind, workers):
     dataset = PARTLY[kind](photos)
     loader = fa.Loader(dataset, 4, num_workers=workers, device="cpu")
     assert loader.pipeline == "workers"
+    assert_like_dataloader(loader, dataset)
+
+
+def test_a_dataset_of_torchvisions_is_read_from_the_files_that_it_lists(tmp_path):
+    food = tmp_path / "food-101"
+    names = {"pie": ["pie/1", "pie/2"], "soup": ["soup/3"]}
+    files = {
+        f"images/{name}.jpg": encoded(picture(30, 40, int(name[-1])), "JPEG")
+        for name in chain(*names.values())
+    }
+    write(food, {**files, "meta/train.json": json.dumps(names).encode()})
+    dataset = datasets.Food101(tmp_path, transform=evaluation())
+    loader = fa.Loader(dataset, 2, device="cpu")
+    assert loader.pipeline == "resident" and loader.classes == ["pie", "soup"]
     assert_like_dataloader(loader, dataset)
 
 
