@@ -5,6 +5,7 @@ wastes arithmetic, but never waits on the host, so it can be captured in a graph
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from kornia.color import rgb_to_grayscale
@@ -211,7 +212,12 @@ def _warp(levels: Tensor, parameters: list[Tensor], mode: str) -> Tensor:
         return torch.where(within, warped.floor().float(), _unpacked(fill, levels))
     # Normalised here because Kornia's own normalisation copies the size to the device on every call.
     map_x, map_y = from_x[:, 0] * 2 / width - 1, from_y[:, 0] * 2 / height - 1
-    warped = remap(levels.to(a.dtype), map_x, map_y, mode, "border", False, normalized_coordinates=True)
+    resampled = partial(
+        remap, levels.to(a.dtype), map_x, map_y, align_corners=False, normalized_coordinates=True
+    )
+    if mode == "fading":
+        return resampled("bilinear", "zeros").round().float()
+    warped = resampled(mode, "border")
     # Pillow truncates; the nudge keeps rounding error from costing a flat area one level.
     nudge = 1e-9 if a.dtype == torch.float64 else 1e-3
     return torch.where(within, (warped + nudge).floor().float(), _unpacked(fill, levels))
@@ -273,6 +279,24 @@ def _hue(levels: Tensor, parameters: list[Tensor]) -> Tensor:
     return high - (away.minimum((away - 6 * chroma).abs()) - chroma).clamp_min(0).minimum(chroma)
 
 
+def _byte_hue(levels: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Each float has the width that it has in Pillow, since its last bit can decide a byte."""
+    if levels.shape[1] == 1:
+        return levels
+    (turn, *_), (high, leading) = parameters, levels.max(1, keepdim=True)
+    chroma = high - levels.amin(1, keepdim=True)
+    lags = ((high - levels) / chroma.clamp_min(1)).to(turn.dtype)
+    sixths = 2 * leading + lags.gather(1, (leading + 2) % 3) - lags.gather(1, (leading + 1) % 3)
+    turns = ((sixths.float().to(turn.dtype) / 6 + 1) % 1).float().to(turn.dtype)
+    hue = 6 * (((turns * 255).int() + (turn * 255).int()) & 255)
+    saturation = ((chroma / high.clamp_min(1)).to(turn.dtype) * 255).int()
+    away = (
+        hue - torch.arange(0, 1530, 510, device=levels.device)[:, None, None]
+    ).abs()  # on a circle of 6 * 255
+    lost = high.int() * saturation * (away.minimum(1530 - away) - 255).clamp(0, 255)
+    return high - (lost + 32512) // 65025
+
+
 def _gaussian_filter(length: int, sigma: Tensor, radius: Tensor) -> Tensor:
     """(N, 1, length, length) weights along one axis. A pixel counts in its place and in two reflections."""
     at, last = torch.arange(length, device=sigma.device), length - 1
@@ -324,4 +348,6 @@ _PRIMITIVES: dict[Step, _Primitive] = {
     Step.HOLE: _hole,
     Step.BICUBIC: lambda levels, parameters: _warp(levels, parameters, "bicubic"),
     Step.ADD: _add,
+    Step.BYTE_HUE: _byte_hue,
+    Step.FADING: lambda levels, parameters: _warp(levels, parameters, "fading"),
 }

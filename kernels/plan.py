@@ -49,6 +49,10 @@ class Step(IntEnum):
     BICUBIC = 13
     # amount, threshold, both whole levels: add the amount to the levels below the threshold, within 0-255.
     ADD = 14
+    # As HUE, but through Pillow's HSV, which has a byte for each. The turn is truncated to 255ths.
+    BYTE_HUE = 15
+    # As BILINEAR, as torch warps a tensor: it rounds, and the edges fade into the fill, which must be black.
+    FADING = 16
 
 
 class Filter(IntEnum):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from fastaug.kernels import dispatch
-from fastaug.kernels.dali.support import refusal
+from fastaug.kernels.dali.support import LACKING_STEPS, refusal
 from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
 from fastaug.kernels.masks import Recipe, Shape, seeds_for
 from fastaug.kernels.plan import STEP_WIDTH, Border, Erase, Filter, FramePlan, MixPlan, Plan, Step, moved
@@ -30,6 +30,8 @@ _ROUNDED = {
     Step.COLOR: (1.7, 0.5),
     Step.SHARPNESS: (1.9,),
     Step.HUE: (-0.3,),
+    Step.BYTE_HUE: (-0.3,),
+    Step.FADING: _WARP[:6],
     Step.BLUR: (1.2, 2, 4),
 }
 _PARAMETERS: dict[Step, tuple[float, ...]] = {Step.SKIP: (), **_EXACT, **_ROUNDED}
@@ -74,7 +76,8 @@ def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
         std=(1.0, 2.0, 4.0),
     )
     yield "a blend of chains", blend, 1
-    box = torch.stack([n, 2 * n, 33 - 2 * n, 47 - 3 * n], 1)
+    inset = n % 15  # any more would leave no box
+    box = torch.stack([inset, 2 * inset, 33 - 2 * inset, 47 - 3 * inset], 1)
     corners = torch.cat([box[:, :2], box[:, :2] + box[:, 2:]], 1)
     erased = Plan(
         (20, 16),
@@ -106,11 +109,19 @@ def _levels(plan: Plan | FramePlan | MixPlan, images: Tensor, backend: str, devi
     return result.cpu().double() * (1 if result.dtype == torch.uint8 else 255)
 
 
+def _without_lacking_steps(plan: Plan | FramePlan | MixPlan) -> Plan | FramePlan | MixPlan:
+    """So that DALI is still checked on the steps that it has."""
+    if not isinstance(plan, Plan) or plan.steps is None:
+        return plan
+    lacking = torch.isin(plan.steps[..., :1], torch.tensor(list(LACKING_STEPS)))
+    return replace(plan, steps=plan.steps * ~lacking, kinds=plan.kinds.difference(LACKING_STEPS))
+
+
 def _wrong_pixels(backend: str, device: torch.device) -> str | None:
     noise = uniform_in_torch(0, torch.arange(_COUNT), 3 * _SIZE[0] * _SIZE[1]).view(_COUNT, *_SIZE, 3)
     images = (20 + 200 * noise.square()).to(torch.uint8).permute(0, 3, 1, 2)
     for name, plan, bound in _cases():
-        if backend == "dali" and refusal(plan):
+        if backend == "dali" and refusal(plan := _without_lacking_steps(plan)):
             continue
         try:
             expected = _levels(plan, images, "kornia", torch.device("cpu"))

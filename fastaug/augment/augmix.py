@@ -15,7 +15,7 @@ from fastaug.augment.settings import FILL, INTERPOLATION, Interpolation, Setting
 from fastaug.common import checks
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.draws import Draws
-from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size
+from fastaug.kernels.plan import STEP_WIDTH, Color, Plan, Size, Step
 
 AUGRMIXAT_OPS = ("autocontrast", "equalize", "solarize", *WARPS)
 AUGMIX_OPS = (*AUGRMIXAT_OPS, "posterize")
@@ -110,11 +110,13 @@ class AugMix(Transform):
     def all_ops(self, wanted: bool) -> None:
         self.ops = AUGMIX_OPS + ENHANCE_OPS if wanted else AUGMIX_OPS
 
+    def _choices(self, batch: Draft) -> tuple[Tensor, frozenset[Step]]:
+        """A table as that of `_step_table`, and the kinds of step in it."""
+        settings = self.ops, self.severity, batch.size, self.interpolation, self.fill
+        return constant(batch.device, _step_table, *settings), kinds_of(self.ops, self.interpolation)
+
     def draw(self, batch: Draft, draws: Draws | None) -> None:
-        draws = self._own_draws(batch, draws)
-        table = constant(
-            batch.device, _step_table, self.ops, self.severity, batch.size, self.interpolation, self.fill
-        )
+        draws, (table, kinds) = self._own_draws(batch, draws), self._choices(batch)
         width, depth = self.mixture_width, _MAX_DEPTH if self.chain_depth == -1 else self.chain_depth
         uniform = draws.uniform(width * (depth + 1)).view(batch.count, width, depth + 1)
         rows = (uniform[..., 1:] * (table.shape[0] - 1)).long().add_(1)
@@ -126,9 +128,7 @@ class AugMix(Transform):
         blend = draws.child("blend").dirichlet(self.alpha, 2)
         chains = draws.child("chains").dirichlet(self.alpha, width)
         weights = torch.cat([blend[:, :1], blend[:, 1:] * chains], dim=1)
-        batch.add(
-            Plan(batch.size, steps=steps, kinds=kinds_of(self.ops, self.interpolation), weights=weights)
-        )
+        batch.add(Plan(batch.size, steps=steps, kinds=kinds, weights=weights))
 
     def extra_repr(self) -> str:
         return f"severity={self.severity}, mixture_width={self.mixture_width}, ops={self.ops}"

@@ -1,6 +1,7 @@
 """Colour jitter, greyscale and blur, with torchvision's arguments and a draw for each image."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import permutations
 from numbers import Real
 
@@ -20,7 +21,6 @@ from fastaug.kernels.plan import BLACK, MAX_BLUR_RADIUS, CallPlan, Plan, Size, S
 
 Amount = float | Sequence[float] | None
 _Ranged = tuple[Step, Range, Row]  # a kind of step, the range of its first parameter, and its others
-_JITTERS = tuple(OPS[name] for name in ("brightness", "contrast", "color", "hue"))
 _GREY, _ONLY_COLOR = step_row(Step.COLOR, 0), frozenset({Step.COLOR})
 
 
@@ -56,6 +56,7 @@ class ColorJitter(Transform):
     contrast = Setting(_jitter, "contrast")
     saturation = Setting(_jitter, "color")
     hue = Setting(_jitter, "hue")
+    _ops = tuple(OPS[name] for name in ("brightness", "contrast", "color", "hue"))
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class ColorJitter(Transform):
 
     def draw(self, batch: Draft, draws: Draws | None) -> None:
         ranges = (self.brightness, self.contrast, self.saturation, self.hue)
-        wanted = [(op, ends) for op, ends in zip(_JITTERS, ranges, strict=True) if ends]
+        wanted = [(op, ends) for op, ends in zip(self._ops, ranges, strict=True) if ends]
         if steps := tuple((op.kind, ends, op.parameters(0, batch.size)[1:]) for op, ends in wanted):
             batch.add(_shuffled(batch, self._own_draws(batch, draws), steps))
 
@@ -80,6 +81,12 @@ class ColorJitter(Transform):
         return ", ".join(
             f"{name}={getattr(self, name)}" for name in ("brightness", "contrast", "saturation", "hue")
         )
+
+
+class PillowColorJitter(ColorJitter):
+    """As torchvision treats a PIL image. Its hue passes through bytes, which moves levels by up to 13."""
+
+    _ops = (*ColorJitter._ops[:3], replace(OPS["hue"], kind=Step.BYTE_HUE))
 
 
 class RandomGrayscale(Transform):

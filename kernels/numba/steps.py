@@ -4,11 +4,11 @@ Loops count from zero over slices, and gathers use unsigned indices: otherwise N
 negative indices stops them from being vectorised.
 """
 
-import numpy as np
 from numpy import float32, int32, ndarray, uint8, uint32
 
 from fastaug.kernels.numba.blur import blur
 from fastaug.kernels.numba.cubic_warp import cubic_warp
+from fastaug.kernels.numba.hue import turn_byte_hue, turn_hue
 from fastaug.kernels.numba.runtime.jit import kernel
 from fastaug.kernels.numba.runtime.simd import channel, pack, pasted
 from fastaug.kernels.numba.warp import warp
@@ -137,30 +137,6 @@ def _enhance(kind: int, amount: tuple, source: ndarray, out: ndarray, width: int
 
 
 @kernel
-def _at_hue(away: float32, high: float32, chroma: float32) -> int32:
-    """A channel's level where the hue is `away` from its own, on a circle of six times the chroma."""
-    distance = min(abs(away), abs(abs(away) - float32(6) * chroma))
-    return int32(high - min(max(distance - chroma, float32(0)), chroma))
-
-
-@kernel
-def _hue(source: ndarray, out: ndarray, sixths: float) -> None:
-    for i in range(len(out)):
-        pixel = source[i]
-        red, green, blue = float32(channel(pixel, 0)), float32(channel(pixel, 1)), float32(channel(pixel, 2))
-        high = max(red, green, blue)
-        chroma = high - min(red, green, blue)
-        third = chroma + chroma
-        hue = third + blue - red if high == green else third + third + red - green
-        hue = (green - blue if high == red else hue) + np.floor(sixths * chroma + float32(0.5))
-        out[i] = pack(
-            _at_hue(hue, high, chroma),
-            _at_hue(hue - third, high, chroma),
-            _at_hue(hue - third - third, high, chroma),
-        )
-
-
-@kernel
 def _hole(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int) -> None:
     for i in range(len(out)):
         out[i] = source[i]
@@ -210,7 +186,7 @@ def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: 
     """
     kind = int(step[0])
     fill = int32(channel(int32(step[7]), 0) * 0x010101) if grey else int32(step[7])
-    if kind <= Step.BILINEAR.value:
+    if (kind <= Step.BILINEAR.value) | (kind == Step.FADING.value):
         warp(step, source, out, size, fill, scratch)
     elif kind == Step.BICUBIC.value:
         cubic_warp(step, source, out, size, fill, scratch[3])
@@ -223,7 +199,9 @@ def apply_step(step: ndarray, source: ndarray, out: ndarray, size: tuple, grey: 
     elif kind <= Step.SHARPNESS.value:
         _enhance(kind, (float32(step[1]), float32(step[2])), source, out, size[1])
     elif kind == Step.HUE.value:
-        _hue(source, out, float32(6 * step[1]))
+        turn_hue(source, out, float32(6 * step[1]))
+    elif kind == Step.BYTE_HUE.value:
+        turn_byte_hue(source, out, int32(255 * step[1]))
     elif kind == Step.BLUR.value:
         blur(step, source, out, size, scratch[2])
     else:

@@ -4,7 +4,7 @@ Fetching is a scalar loop of its own, which is faster than the processor's gathe
 """
 
 import numpy as np
-from numpy import float64, int32, ndarray, uint32
+from numpy import float32, float64, int32, ndarray, uint32
 
 from fastaug.kernels.numba.runtime.jit import inlined, kernel
 from fastaug.kernels.numba.runtime.simd import channel, load, pack, store
@@ -43,11 +43,12 @@ def _locate(
     """Where each pixel of a row reads from, and how far past that it lies. Outside is just past the image."""
     height, width = size
     a, b, c, d, e, f = step[1], step[2], step[3], step[4], step[5], step[6]
+    fades = step[0] == Step.FADING.value
     for i in range((width + _RUN - 1) // _RUN * _RUN):
         # Float64 in Pillow's order of operations, so that ties at the edge fall the same way.
         centre = float64(int32(i)) + 0.5
         x, y = a * centre + b * (row + 0.5) + c, d * centre + e * (row + 0.5) + f
-        inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        inside = ((x >= 0) & (x < width) & (y >= 0) & (y < height)) | fades
         if bilinear:
             x, y = min(max(x - 0.5, 0.0), width - 1.0), min(max(y - 0.5, 0.0), height - 1.0)
             dxs[i], dys[i] = x - np.floor(x), y - np.floor(y)
@@ -55,17 +56,40 @@ def _locate(
 
 
 @inlined
-def _interpolate(corners: tuple, which: int, dx: float, dy: float) -> int32:
+def _interpolate(corners: tuple, which: int, dx: float, dy: float, offset: float) -> int32:
     a, b = float64(channel(corners[0], which)), float64(channel(corners[1], which))
     c, d = float64(channel(corners[2], which)), float64(channel(corners[3], which))
     upper, lower = a + (b - a) * dx, c + (d - c) * dx
-    return int32(upper + (lower - upper) * dy)
+    return int32(upper + (lower - upper) * dy + offset)
+
+
+@inlined
+def _covered(place: float, length: int) -> float:
+    return min(max(min(place, length - place) + 0.5, 0.0), 1.0)
+
+
+@kernel
+def _fade(step: ndarray, out: ndarray, height: int, width: int) -> None:
+    """Where the edges were repeated, keep only the share of each pixel that came from the image."""
+    a, b, c, d, e, f = step[1], step[2], step[3], step[4], step[5], step[6]
+    for row in range(height):
+        line, half = out[row * width : (row + 1) * width], float32(0.5)
+        for i in range(len(line)):
+            centre = float64(int32(i)) + 0.5
+            x, y = a * centre + b * (row + 0.5) + c, d * centre + e * (row + 0.5) + f
+            share = float32(_covered(x, width) * _covered(y, height))
+            line[i] = pack(
+                int32(float32(channel(line[i], 0)) * share + half),
+                int32(float32(channel(line[i], 1)) * share + half),
+                int32(float32(channel(line[i], 2)) * share + half),
+            )
 
 
 @kernel
 def warp(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int, scratch: tuple) -> None:
     """`scratch` starts with three int32 rows of twice `block_length`, and two float64 rows of that length."""
-    (height, width), bilinear = size, step[0] == Step.BILINEAR.value
+    (height, width), bilinear = size, step[0] != Step.NEAREST.value
+    offset = 0.5 if step[0] == Step.FADING.value else 0.0
     if not bilinear and step[1] == step[5] == 1 and step[2] == step[4] == 0:
         _shift(source, out, height, width, int(np.floor(step[3] + 0.5)), int(np.floor(step[6] + 0.5)), fill)
         return
@@ -92,7 +116,9 @@ def warp(step: ndarray, source: ndarray, out: ndarray, size: tuple, fill: int, s
         for i in range(len(target)):
             corners, dx, dy = (above[2 * i], above[2 * i + 1], below[2 * i], below[2 * i + 1]), dxs[i], dys[i]
             target[i] = pack(
-                _interpolate(corners, 0, dx, dy),
-                _interpolate(corners, 1, dx, dy),
-                _interpolate(corners, 2, dx, dy),
+                _interpolate(corners, 0, dx, dy, offset),
+                _interpolate(corners, 1, dx, dy, offset),
+                _interpolate(corners, 2, dx, dy, offset),
             )
+    if step[0] == Step.FADING.value:
+        _fade(step, out, height, width)

@@ -7,6 +7,7 @@ Every step reads `source` and writes all of `out`, which is another buffer. A bl
 import triton
 import triton.language as tl
 from fastaug.kernels.plan import BLUR_SIGMAS, Step
+from fastaug.kernels.triton.hue import turn_hue
 from fastaug.kernels.triton.tiles import BLOCK, channel
 from fastaug.kernels.triton.warps import warp
 from triton.language import constexpr, tensor
@@ -21,6 +22,8 @@ _BRIGHTNESS = constexpr(Step.BRIGHTNESS.value)
 _CONTRAST = constexpr(Step.CONTRAST.value)
 _SHARPNESS = constexpr(Step.SHARPNESS.value)
 _HUE = constexpr(Step.HUE.value)
+_BYTE_HUE = constexpr(Step.BYTE_HUE.value)
+_FADING = constexpr(Step.FADING.value)
 _BLUR = constexpr(Step.BLUR.value)
 _BLUR_SIGMAS = constexpr(BLUR_SIGMAS)
 
@@ -148,35 +151,6 @@ def _enhance(
 
 
 @triton.jit
-def _turned(pixel: tensor, sixths: tensor) -> tensor:
-    """Hues lie on a circle of six times the chroma, so that all but the turn is in whole levels."""
-    red, green, blue = channel(pixel, 0), channel(pixel, 1), channel(pixel, 2)
-    high = tl.maximum(tl.maximum(red, green), blue)
-    chroma = high - tl.minimum(tl.minimum(red, green), blue)
-    hue = tl.where(high == green, 2 * chroma + blue - red, 4 * chroma + red - green)
-    hue = tl.where(high == red, green - blue, hue) + tl.floor(sixths * chroma.to(tl.float32) + 0.5).to(
-        tl.int32
-    )
-    result = tl.zeros((BLOCK,), tl.int32)
-    for which in tl.static_range(3):
-        away = tl.abs(hue - 2 * which * chroma)
-        distance = tl.minimum(away, tl.abs(away - 6 * chroma))
-        result |= (high - tl.minimum(tl.maximum(distance - chroma, 0), chroma)) << (8 * which)
-    return result
-
-
-@triton.jit
-def _hue(step: tensor, source: tensor, out: tensor, pixels: tensor, CHANNELS: constexpr) -> None:
-    sixths = (6 * tl.load(step + 1)).to(tl.float32)
-    for start in range(0, pixels, BLOCK):
-        at = start + tl.arange(0, BLOCK)
-        pixel = tl.load(source + at, at < pixels, 0)
-        if CHANNELS == 3:
-            pixel = _turned(pixel, sixths)
-        tl.store(out + at, pixel, at < pixels)
-
-
-@triton.jit
 def _blur_axis(
     sigma: tensor,
     limit: tensor,
@@ -250,7 +224,7 @@ def apply_step(
 ) -> None:
     """Run a step that is not SKIP. `table` is scratch with room for `LEVELS` entries."""
     kind = tl.load(step).to(tl.int32)
-    if (kind <= _BILINEAR) | (kind == _BICUBIC):
+    if (kind <= _BILINEAR) | (kind == _BICUBIC) | (kind == _FADING):
         warp(kind, step, source, out, height, width, CHANNELS)
     elif (kind <= _CONTRAST) | (kind == _ADD):
         tl.store(table + tl.arange(0, LEVELS), _table(kind, step, source, height * width, CHANNELS))
@@ -258,8 +232,8 @@ def apply_step(
         _look_up(table, source, out, height * width, CHANNELS)
     elif kind <= _SHARPNESS:
         _enhance(kind, step, source, out, height, width, CHANNELS)
-    elif kind == _HUE:
-        _hue(step, source, out, height * width, CHANNELS)
+    elif (kind == _HUE) | (kind == _BYTE_HUE):
+        turn_hue(kind, step, source, out, height * width, CHANNELS)
     elif kind == _BLUR:
         _blur(step, source, out, height, width)
     else:

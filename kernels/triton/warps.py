@@ -8,6 +8,7 @@ from triton.language import constexpr, tensor
 
 _NEAREST = constexpr(Step.NEAREST.value)
 _BILINEAR = constexpr(Step.BILINEAR.value)
+_FADING = constexpr(Step.FADING.value)
 _NUDGE = constexpr(2.0**-12)  # Pillow truncates. This keeps rounding error from costing a flat area a level.
 
 
@@ -18,9 +19,23 @@ def _between(first: tensor, second: tensor, which: constexpr, share: tensor) -> 
 
 
 @triton.jit
+def _covered(place: tensor, length: tensor) -> tensor:
+    return tl.minimum(tl.minimum(place, length.to(tl.float64) - place) + 0.5, 1.0)
+
+
+@triton.jit
 def _bilinear(
-    source: tensor, x: tensor, y: tensor, inside: tensor, height: tensor, width: tensor, CHANNELS: constexpr
+    source: tensor,
+    x: tensor,
+    y: tensor,
+    inside: tensor,
+    height: tensor,
+    width: tensor,
+    CHANNELS: constexpr,
+    FADES: constexpr,
 ) -> tensor:
+    if FADES:
+        share = _covered(x, width) * _covered(y, height)
     # Truncation floors these, since they are not negative. The last row and column repeat.
     x, y = tl.where(x > 0.5, x - 0.5, 0.0), tl.where(y > 0.5, y - 0.5, 0.0)
     left, top = x.to(tl.int32), y.to(tl.int32)
@@ -36,7 +51,10 @@ def _bilinear(
             _between(top_left, top_right, which, dx),
             _between(bottom_left, bottom_right, which, dx),
         )
-        pixel |= (upper + (lower - upper) * dy).to(tl.int32) << (8 * which)
+        level = upper + (lower - upper) * dy
+        if FADES:
+            level = level * share + 0.5
+        pixel |= level.to(tl.int32) << (8 * which)
     return pixel
 
 
@@ -87,18 +105,21 @@ def warp(
 ) -> None:
     a, b, c = tl.load(step + 1), tl.load(step + 2), tl.load(step + 3)
     d, e, f = tl.load(step + 4), tl.load(step + 5), tl.load(step + 6)
-    fill = tl.load(step + 7).to(tl.int32)
+    fill, margin = tl.load(step + 7).to(tl.int32), (kind == _FADING).to(tl.float64) / 2
+    right, bottom = width.to(tl.float64) + margin, height.to(tl.float64) + margin
     for start in range(0, height * width, BLOCK):
         at = start + tl.arange(0, BLOCK)
         column, row = (at % width).to(tl.float64) + 0.5, (at // width).to(tl.float64) + 0.5
         # Float64 in Pillow's order of operations, so that ties at the edge fall the same way.
         x, y = a * column + b * row + c, d * column + e * row + f
-        inside = (x >= 0) & (x < width.to(tl.float64)) & (y >= 0) & (y < height.to(tl.float64))
+        inside = (x >= -margin) & (x < right) & (y >= -margin) & (y < bottom)
         x, y = tl.where(inside, x, 0.0), tl.where(inside, y, 0.0)
         if kind == _NEAREST:
             pixel = tl.load(source + y.to(tl.int32) * width + x.to(tl.int32), inside, 0)
         elif kind == _BILINEAR:
-            pixel = _bilinear(source, x, y, inside, height, width, CHANNELS)
+            pixel = _bilinear(source, x, y, inside, height, width, CHANNELS, False)
+        elif kind == _FADING:
+            pixel = _bilinear(source, x, y, inside, height, width, CHANNELS, True)
         else:
             pixel = _bicubic(source, x, y, inside, height, width)
         tl.store(out + at, tl.where(inside, pixel, fill), at < height * width)

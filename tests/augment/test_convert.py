@@ -12,6 +12,8 @@ import timm.data
 import torch
 import torchvision.transforms.functional as F
 from PIL import Image, ImageFilter
+from scipy import stats
+from scipy.sparse.csgraph import connected_components
 from torchvision import transforms as v1
 from torchvision.models import ResNet50_Weights
 from torchvision.transforms import InterpolationMode as Mode
@@ -49,7 +51,8 @@ STEPS = [
     ("RandomAffine", ((9, 9), None, (0.8, 0.8), (7, 7), Mode.NEAREST, 0, (3, 4)), LEVELS),
     ("ColorJitter", ((1.3, 1.3),), LEVELS),
     ("ColorJitter", (0, (0.6, 0.6)), LEVELS),
-    ("ColorJitter", (0, 0, 0, (0.1, 0.1)), "uint8"),
+    ("ColorJitter", (0, 0, 0, (0.1, 0.1)), LEVELS),
+    ("ColorJitter", (0, 0, 0, (-0.33, -0.33)), LEVELS),
     ("Grayscale", (1,), LEVELS),
     ("RandomGrayscale", (1,), LEVELS),
     ("GaussianBlur", ((3, 7), 1.5), LEVELS),
@@ -151,6 +154,44 @@ def test_containers_keep_their_odds():
     expected = odds([(F.invert(PICTURE), 1), (F.vflip(PICTURE), 1), (PICTURE, 3)])
     assert not split(original).foreign_steps
     assert_drawn_from(fa.convert(original, seed=0), expected, 1000)
+
+
+@pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])
+@pytest.mark.parametrize(("options", "size"), [({"severity": 10}, (27, 18)), ({"all_ops": False}, (22, 26))])
+def test_augmix_has_torchvisions_ops_at_their_odds(library, options, size, monkeypatch):
+    original, image = library.AugMix(mixture_width=1, chain_depth=1, **options), noise(1, 3, *size)
+    converted = fa.convert(original, seed=0)
+    # With all the weight on the one chain, a result shows its op alone.
+    monkeypatch.setattr(library.AugMix, "_sample_dirichlet", lambda self, like: torch.eye(like.shape[1])[-1:])
+    monkeypatch.setattr(Draws, "dirichlet", lambda self, _, n: torch.eye(n)[-1:].expand(len(self.ids), -1))
+    torch.manual_seed(0)
+    theirs = torch.stack([original(image[0]) for _ in range(2500)])
+    ours = converted(image.expand(len(theirs), -1, -1, -1))
+    kinds, members = torch.cat([theirs, ours]).flatten(1).unique(dim=0, return_inverse=True)
+    within_a_level = torch.cdist(kinds.float(), kinds.float(), torch.inf) <= 1
+    groups = connected_components(within_a_level.numpy())[1][members].reshape(2, -1)
+    counts = np.stack([np.bincount(each, minlength=groups.max() + 1) for each in groups])
+    assert counts.all() and stats.chi2_contingency(counts).pvalue > 1e-3
+
+
+@pytest.mark.parametrize("library", [v1, v2], ids=["v1", "v2"])
+def test_augmix_blends_as_torchvision_does(library):
+    original = library.Compose([library.AugMix(5, 2, alpha=0.5), library.PILToTensor()])
+    assert not split(original).foreign_steps
+    torch.manual_seed(0)
+    theirs = torch.stack([original(PICTURE) for _ in range(600)])
+    ours = fa.convert(original, seed=0)(IMAGE.expand(len(theirs), -1, -1, -1))
+    distances = [(each.float() - IMAGE).abs().mean((1, 2, 3)).clamp_min(2) for each in (ours, theirs)]
+    assert stats.ks_2samp(*distances).pvalue > 1e-3
+
+
+def test_augmix_with_other_warps_or_on_floats_runs_as_it_is():
+    for steps in (
+        [v1.AugMix(fill=128)],
+        [v2.AugMix(interpolation=Mode.NEAREST)],
+        [v1.ToTensor(), v2.AugMix()],
+    ):
+        assert split(v2.Compose(steps), same_size=True).foreign_steps == steps[-1:]
 
 
 def test_a_resized_crop_after_a_resize_resamples_twice():

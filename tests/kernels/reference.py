@@ -6,6 +6,7 @@ Results are (N, C, H, W) float64 on the CPU, in levels from 0 to 255 (normalised
 import numpy as np
 import torch
 from PIL import Image, ImageEnhance, ImageOps
+from scipy.ndimage import map_coordinates
 from torchvision.transforms.v2 import functional as tv
 
 from fastaug.kernels.plan import Border, Erase, Filter, FramePlan, Step
@@ -48,6 +49,16 @@ def _affine(image, matrix, interpolation, fill):
     return image.transform(
         image.size, Image.Transform.AFFINE, matrix, resample, fillcolor=_fill_for(image, fill)
     )
+
+
+def _fading(image, matrix):
+    """SciPy's bilinear interpolation of an image that lies in black. Its pixel centres are whole numbers."""
+    y, x = np.mgrid[: image.height, : image.width] + 0.5
+    places = [a * x + b * y + c - 0.5 for a, b, c in (matrix[3:], matrix[:3])]
+    planes = [
+        map_coordinates(plane, places, order=1, mode="grid-constant") for plane in from_pillow(image).numpy()
+    ]
+    return to_pillow(torch.from_numpy(np.stack(planes)))
 
 
 def _on_tensor(function, image, *arguments):
@@ -93,6 +104,10 @@ def pillow_step(image, step):
         return image
     if kind in (Step.NEAREST, Step.BILINEAR, Step.BICUBIC):
         return _affine(image, parameters[:6], kind.name.lower(), int(parameters[6]).to_bytes(3, "little"))
+    if kind == Step.FADING:
+        return _fading(image, parameters[:6])
+    if kind == Step.BYTE_HUE:
+        return tv.adjust_hue(image, parameters[0])
     if kind == Step.BLUR:
         return _blur(image, *parameters[:3])
     if kind == Step.HOLE:

@@ -12,6 +12,7 @@ import torch
 
 import fastaug as fa
 from fastaug.kernels import dispatch
+from fastaug.kernels.dali.support import LACKING_STEPS
 from fastaug.kernels.plan import Erase, Filter, Plan, Step
 from tests.kernels.dali_graphs import gpu_operators
 from tests.kernels.primitives.test_boxes import *  # noqa: F403
@@ -156,9 +157,8 @@ def test_gpu_graphs_use_only_operators_that_dali_has_there(channels, dtype):
     ])  # fmt: skip
     plans = [*transform.plans(images), fa.RMix(2).plan(images)]
     [with_steps] = [plan for plan in plans if getattr(plan, "kinds", None)]
-    with_steps.kinds = frozenset(Step) - {
-        Step.BICUBIC
-    }  # a graph has operators for each kind, whether or not it was drawn
+    # A graph has operators for each kind, whether or not it was drawn.
+    with_steps.kinds = frozenset(Step).difference(LACKING_STEPS)
     pixels = images.permute(0, 2, 3, 1).numpy()
     used = set().union(
         *(gpu_operators(partial(define, dtype == torch.uint8), (plan, pixels)) for plan in plans)

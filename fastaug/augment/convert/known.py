@@ -14,6 +14,7 @@ from torch import nn
 
 from fastaug.augment import color, crops, geometry, image_checks
 from fastaug.augment.base import Compose, Framer, Transform
+from fastaug.augment.convert.torchvision_augmix import TorchvisionAugMix
 from fastaug.augment.erasing import RandomErasing
 from fastaug.augment.forms import PIL, Form, is_float
 from fastaug.augment.pointwise import Normalize, Op
@@ -174,9 +175,17 @@ def _on_levels(make: Callable[[Any], Transform]) -> Callable[[Any, Form], Transf
 
 
 def _color_jitter(step: Any, form: Form) -> Transform:
-    # A PIL image's hue passes through 8-bit HSV, which moves it by up to 13 levels.
-    _require(form == torch.uint8 or (form is PIL and step.hue is None))
-    return color.ColorJitter(step.brightness, step.contrast, step.saturation, step.hue)
+    _require(not is_float(form))
+    kind = color.PillowColorJitter if form is PIL and step.hue else color.ColorJitter
+    return kind(step.brightness, step.contrast, step.saturation, step.hue)
+
+
+def _augmix(step: Any, form: Form) -> Transform:
+    _require(
+        not is_float(form) and interpolation_name(step.interpolation) == "bilinear" and step.fill is None
+    )
+    depth = step.chain_depth if step.chain_depth > 0 else -1
+    return TorchvisionAugMix(step.severity, step.mixture_width, depth, step.alpha, step.all_ops)
 
 
 def _by_chance(op: str, magnitude: str | None = None) -> Callable[[Any, Form], Transform]:
@@ -280,6 +289,7 @@ _MATCHES: dict[str, Callable[[Any, Form], Transform]] = {
     "RandomPosterize": _by_chance("posterize", "bits"),
     "RandomSolarize": _by_chance("solarize", "threshold"),
     "RandomAdjustSharpness": _by_chance("sharpness", "sharpness_factor"),
+    "AugMix": _augmix,
     "AutoAugment": _autoaugment,
     "RandAugment": lambda step, form: published.RandAugment(
         step.num_ops, step.magnitude, step.num_magnitude_bins, **_warping(step, form)
