@@ -1,12 +1,10 @@
 """`Loader`: a replacement for DataLoader that decodes, augments and mixes."""
 
-import atexit
-import weakref
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import fields, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,10 +15,11 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 from fastaug.common import checks, extras
 from fastaug.common.ranks import has_group, rank_and_world_size, resolve_device
 from fastaug.kernels.draws import Draws, derive_seed
-from fastaug.pipelines import arguments, frameworks
+from fastaug.pipelines import arguments, frameworks, states
 from fastaug.pipelines.assembly import Assembly
 from fastaug.pipelines.engines import select
 from fastaug.pipelines.engines.forks import safely
+from fastaug.pipelines.exiting import closed_at_exit
 from fastaug.pipelines.job import BatchMixer, BatchTransform, Job, Wishes
 from fastaug.pipelines.order import Epoch, Request, Sharding
 from fastaug.pipelines.sampling import Sampling
@@ -28,27 +27,6 @@ from fastaug.pipelines.skipping import advising
 from fastaug.pipelines.sources.base import Source
 from fastaug.pipelines.sources.torch_datasets import open_dataset
 from fastaug.pipelines.swap.route import Router
-
-_STATE_KEYS = {1: {"seed", "epoch", "position", "num_samples", "shuffle"}}
-_STATE_KEYS[2] = _STATE_KEYS[1] | {"ordered_by", "sampler_seed"}  # of a loader with a sampler
-_MAX_POSITION = 1 << 62
-_MAX_EPOCH = (1 << 31) - 1  # it is the upper half of a sample's id
-_Iteration = TypeVar("_Iteration", bound=Generator)
-_iterations: weakref.WeakSet[Generator] = weakref.WeakSet()
-
-
-def _close_iterations() -> None:
-    for iteration in list(_iterations):
-        with suppress(ValueError):  # a daemon thread is running it
-            iteration.close()
-
-
-def _closed_at_exit(iteration: _Iteration) -> _Iteration:
-    """Left to itself, Python would close it only after tearing down modules that closing needs."""
-    _iterations.add(iteration)
-    atexit.unregister(_close_iterations)
-    atexit.register(_close_iterations)  # anew, so that it runs before the handlers of a pipeline's library
-    return iteration
 
 
 class Loader:
@@ -335,7 +313,7 @@ class Loader:
 
     def with_draws(self) -> Generator[tuple[Tensor, Tensor, Draws], None, None]:
         """An epoch of (images, labels, the batch's draws), for a method that goes on drawing."""
-        return _closed_at_exit(self._epoch())
+        return closed_at_exit(self._epoch())
 
     def _pairs(self) -> Generator[Any, None, None]:
         with closing(self.with_draws()) as batches:
@@ -343,10 +321,10 @@ class Loader:
                 yield images if labels is None or self._assembly.yields_no_labels else (images, labels)
 
     def __iter__(self) -> Iterator[Any]:
-        return _closed_at_exit(self._pairs())
+        return closed_at_exit(self._pairs())
 
     def _go_to(self, epoch: int, position: int) -> None:
-        self._next = self._reached = (checks.integer("epoch", epoch, 0, _MAX_EPOCH), position)
+        self._next = self._reached = (checks.integer("epoch", epoch, 0, states.MAX_EPOCH), position)
         if self._sampling:
             self._sampling.tell(self._next[0])
 
@@ -363,38 +341,18 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Where the last batch that was handed out ended. It is the same on all ranks."""
         self._start()
-        epoch, position = self._reached
-        return {
-            "version": 2 if self._sampling else 1,
-            "seed": self.seed,
-            "epoch": epoch,
-            "position": position,
-            **self._order(),
-            **(self._sampling.state(epoch, position) if self._sampling else {}),
-        }
+        return states.state_at(*self._reached, self.seed, self._order())
 
-    def _order(self) -> dict[str, Any]:
-        sampler = {"ordered_by": self._sampling.name} if self._sampling else {}
-        return {"num_samples": self.num_samples, "shuffle": self.shuffle, **sampler}
+    def _order(self) -> states.Order:
+        return states.Order(self.num_samples, self.shuffle, self._sampling)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there at the next iteration, with any pipeline, batch size and number of ranks."""
-        sampling, version = self._sampling, state.get("version") if isinstance(state, Mapping) else None
-        if version not in _STATE_KEYS or not state.keys() >= _STATE_KEYS[version]:
-            raise ValueError("this is not the state of a Loader in format 1 or 2")
-        for name, value in ({"ordered_by": None} | self._order()).items():
-            if state.get(name) != value:
-                raise ValueError(
-                    f"the state is of a loader with {name}={state.get(name)}, but this one has {value}"
-                )
-        epoch = checks.integer("epoch", state["epoch"], 0, _MAX_EPOCH)
-        position = checks.integer(
-            "position", state["position"], 0, _MAX_POSITION if sampling else self.num_samples
-        )
+        epoch, position = states.place_in(state, self._order())
         self.seed, self._seed_is_own = state["seed"], self._seed_is_own and not (epoch or position)
         self._go_to(epoch, position)
-        if sampling:
-            sampling.load(state, self.seed, epoch)
+        if self._sampling:
+            self._sampling.load(state, self.seed, epoch)
 
     def __repr__(self) -> str:
         return f"Loader({self.num_samples} samples of {self.source.name}, pipeline={self._assembly.name!r})"

@@ -10,7 +10,7 @@ from filelock import FileLock
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bench.publish.tables import MARK, ROOT, Record, figure
+from bench.publish.tables import MARK, ROOT, Record, figure, markdown_table
 from fastaug.reports.plots import styled
 
 PAGE = ROOT / "docs" / "fast-training.md"
@@ -54,11 +54,6 @@ def _percent(runs: list[Record], name: str) -> str:
     return f"{fmean(values):.1f}" + f" ({min(values):.1f} to {max(values):.1f})" * (len(runs) > 1)
 
 
-def _table(headings: tuple[str, ...], rows: Iterator[list[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
-    return "\n".join([lines[0], "|---|---|" + "--:|" * (len(headings) - 2), *lines[1:]])
-
-
 def _accuracy_rows(machines: Record) -> Iterator[list[str]]:
     """Accuracy does not depend on the machine, so their runs are pooled."""
     for kinds in _compared(machines).values():
@@ -95,8 +90,8 @@ def render() -> str:
     )
     parts = [
         PAGE.read_text().partition(MARK)[0] + MARK,
-        _table(accuracy, _accuracy_rows(results())),
-        _table(time, _time_rows(results())),
+        markdown_table(accuracy, _accuracy_rows(results()), labels=2),
+        markdown_table(time, _time_rows(results()), labels=2),
         f"![Accuracy against time](images/{PICTURE.name})",
     ]
     return "\n\n".join(parts) + "\n"

@@ -77,11 +77,17 @@ def _cells(row: Record) -> dict[str, str]:
     }
 
 
-def _table(lines: dict[str, dict[str, str]]) -> Iterator[str]:
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1) -> str:
+    """The first `labels` columns hold text, and the others figures."""
+    rule = "|" + "---|" * labels + "--:|" * (len(headings) - labels)
+    head, *lines = (f"| {' | '.join(row)} |" for row in (headings, *rows))
+    return "\n".join([head.replace("|  |", "| |", 1), rule, *lines])
+
+
+def _table(lines: dict[str, dict[str, str]]) -> str:
     headings = [*{heading: None for cells in lines.values() for heading in cells}]
-    yield f"\n| | {' | '.join(headings)} |\n|---|{'--:|' * len(headings)}"
-    for name, cells in lines.items():
-        yield f"| {' | '.join([name, *(cells.get(heading, '') for heading in headings)])} |"
+    rows = ([name, *(cells.get(heading, "") for heading in headings)] for name, cells in lines.items())
+    return "\n" + markdown_table(["", *headings], rows)
 
 
 def _suite(title: str, suite: Record) -> Iterator[str]:
@@ -102,7 +108,7 @@ def _suite(title: str, suite: Record) -> Iterator[str]:
         )
     for name, lines in tables.items():
         yield from [f"\n#### {name}"] * bool(name)
-        yield from _table(lines) if lines else ()
+        yield from [_table(lines)] if lines else ()
     if "error" in suite:
         yield f"\nThis suite stopped early with {suite['error']}, so some rows are missing."
 

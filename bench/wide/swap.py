@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import simplejpeg  # type: ignore[import-untyped]
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -27,25 +28,41 @@ _BATCH, _BATCHES_PER_THREAD = 64, 8
 _LARGE_SIZE, _LARGE_FILES, _LARGE_BATCH = (3000, 4000), 4, 4
 _MODEL, _PRETRAINED, _TURNS = "resnet18.a1_in1k", True, 3
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_RECIPE_TARGET, _LARGE_TARGET, _CHANGED_SHARE = 3.0, 1.25, 0.01
+_RECIPE_TARGET, _USUAL_TARGET, _LARGE_TARGET, _CHANGED_SHARE = 3.0, 2.0, 1.25, 0.01
 _STANDARD_ERRORS, _REDUCED_LEVELS = 5, 0.5
 
 
-def _recipes() -> Iterator[tuple[str, Any]]:
+def _ending(*steps: Any) -> transforms.Compose:
+    return transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(_MEAN, _STD)])
+
+
+def _recipes() -> Iterator[tuple[str, Any, float]]:
+    """A name, the transform and its target."""
     if is_installed("timm"):
         from timm.data import create_transform
 
         policy = {"auto_augment": "rand-m9-mstd0.5-inc1", "re_prob": 0.25, "re_mode": "pixel"}
-        yield "timm's", create_transform(224, is_training=True, interpolation="bicubic", **policy)
-    steps = [
-        transforms.RandomResizedCrop(224),
-        transforms.RandomHorizontalFlip(),
-        transforms.TrivialAugmentWide(interpolation=transforms.InterpolationMode.BILINEAR),
-        transforms.ToTensor(),
-        transforms.Normalize(_MEAN, _STD),
-        transforms.RandomErasing(0.1),
-    ]
-    yield "torchvision's", transforms.Compose(steps)
+        theirs = create_transform(224, is_training=True, interpolation="bicubic", **policy)
+        yield "timm's training recipe", theirs, _RECIPE_TARGET
+    crop = transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip()
+    trivial = transforms.TrivialAugmentWide(interpolation=transforms.InterpolationMode.BILINEAR)
+    theirs = transforms.Compose([_ending(*crop, trivial), transforms.RandomErasing(0.1)])
+    yield "torchvision's training recipe", theirs, _RECIPE_TARGET
+    yield "ColorJitter with a hue", _ending(*crop, transforms.ColorJitter(0.4, 0.4, 0.4, 0.1)), _USUAL_TARGET
+    yield "torchvision's AugMix", _ending(*crop, transforms.AugMix()), _USUAL_TARGET
+
+
+class _Own(Dataset):
+    """As users write one."""
+
+    def __init__(self, paths: list[str], transform: Callable[[Image.Image], Tensor]) -> None:
+        self.paths, self.transform = paths, transform
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.open(self.paths[index]).convert("RGB")), index % 10
 
 
 def _ours(dataset: ImageFolder, batch_size: int, setting: Setting) -> fa.Loader:
@@ -56,7 +73,7 @@ def _ours(dataset: ImageFolder, batch_size: int, setting: Setting) -> fa.Loader:
     )
 
 
-def _theirs(dataset: ImageFolder, batch_size: int, setting: Setting) -> DataLoader:
+def _theirs(dataset: Dataset, batch_size: int, setting: Setting) -> DataLoader:
     return DataLoader(
         dataset, batch_size, num_workers=torch.get_num_threads(), persistent_workers=True,
         pin_memory=setting.device.type == "cuda", generator=torch.Generator().manual_seed(0),
@@ -89,8 +106,8 @@ def _bare_decoding(paths: list[str]) -> int:
         return len(list(pool.map(decode, paths)))
 
 
-def _recipe_row(whose: str, transform: Any, corpus: Corpus, setting: Setting) -> Row:
-    dataset, name = ImageFolder(corpus.folder, transform), f"{whose} training recipe, photographs to 224"
+def _recipe_row(recipe: str, transform: Any, target: float, corpus: Corpus, setting: Setting) -> Row:
+    dataset, name = ImageFolder(corpus.folder, transform), f"{recipe}, photographs to 224"
     ours, theirs = _ours(dataset, _BATCH, setting), _theirs(dataset, _BATCH, setting)
     works = [
         epochs(ours, setting.device),
@@ -100,9 +117,26 @@ def _recipe_row(whose: str, transform: Any, corpus: Corpus, setting: Setting) ->
     mine, peer, bare = speeds(works, setting.seconds, setting.device)
     _check_alike(name, ours, theirs)
     ceiling = f"{bare.images_per_s / peer.images_per_s:.1f}x"
-    return replace(
-        compared(name, mine, {"DataLoader": peer}, _RECIPE_TARGET), facts={"Decoding alone": ceiling}
-    )
+    return replace(compared(name, mine, {"DataLoader": peer}, target), facts={"Decoding alone": ceiling})
+
+
+def _own_row(name: str, dataset: _Own, target: float, setting: Setting) -> Row:
+    ours = fa.Loader(
+        dataset, _BATCH, num_workers=torch.get_num_threads(), persistent_workers=True, seed=0,
+        device=setting.device,
+    )  # fmt: skip
+    theirs, name = _theirs(dataset, _BATCH, setting), f"A Dataset's own `__getitem__`, {name}"
+    peers, check = {"DataLoader": epochs(theirs, setting.device)}, partial(_check_alike, name, ours, theirs)
+    return race(name, epochs(ours, setting.device), peers, setting, check=check, target=target)
+
+
+def _own_rows(photos: Corpus, setting: Setting) -> Iterator[Row]:
+    recipe, transform, _ = next(_recipes())
+    yield _own_row(recipe, _Own(photos.paths, transform), _USUAL_TARGET, setting)
+    small = list(islice(images_under(setting.data / "cifar10-jpeg"), 8 * len(photos.paths)))
+    steps = _ending(transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip(), transforms.RandAugment())
+    yield _own_row("RandAugment at 32x32", _Own(small, steps), _USUAL_TARGET, setting)
+    yield _own_row("nothing that can be fused", _Own(photos.paths, partial(transform)), 1.0, setting)
 
 
 def _changed_predictions(photos: list[str], folder: Path, setting: Setting) -> Figures:
@@ -148,8 +182,7 @@ def _large_row(kind: str, make: Callable[[int], Image.Image], scratch: Path, set
         make(number).save(file, quality=90)
     count = _LARGE_BATCH * _BATCHES_PER_THREAD * torch.get_num_threads()
     folder, name = Corpus(files, count, scratch / kind).folder, f"12 megapixels to 224, {kind}"
-    steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor()]
-    dataset = ImageFolder(folder, transforms.Compose([*steps, transforms.Normalize(_MEAN, _STD)]))
+    dataset = ImageFolder(folder, _ending(transforms.Resize(256), transforms.CenterCrop(224)))
     ours = _ours(dataset, _LARGE_BATCH, setting)
     theirs = _theirs(ImageFolder(folder, dataset.transform, loader=_drafted), _LARGE_BATCH, setting)
 
@@ -175,8 +208,9 @@ def rows(setting: Setting) -> Iterator[Row | Figures]:
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
         corpus = Corpus(photos, _BATCH * _BATCHES_PER_THREAD * torch.get_num_threads(), scratch / "photos")
-        for whose, transform in _recipes():
-            yield _recipe_row(whose, transform, corpus, setting)
+        for recipe in _recipes():
+            yield _recipe_row(*recipe, corpus, setting)
+        yield from _own_rows(corpus, setting)
         yield _large_row("fine detail throughout", partial(mosaic, root, _LARGE_SIZE), scratch, setting)
         yield _large_row("smooth", enlarged, scratch, setting)
         if is_installed("timm"):

@@ -94,7 +94,8 @@ class Router:
 
     def settings(self) -> object:
         held = held_transforms(self._dataset)
-        return settings_of([*own_transforms(self._dataset), *held]), list(map(Same, held)), self._samples()
+        transforms = {id(each): each for each in (*own_transforms(self._dataset), *held)}
+        return settings_of(list(transforms.values())), list(map(Same, held)), self._samples()
 
     def _source(self, kind: type) -> Any:
         """Kept while the samples stay as they are, since a pipeline may hold their pixels."""
