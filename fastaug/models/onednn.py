@@ -70,9 +70,26 @@ class PackedConvolution:
     def __init__(self, layer: Any, weight: Tensor, bias: Tensor | None, relu: bool) -> None:
         self._layer, self._weight, self._bias, self.relu = layer, weight, bias, relu
         self._packed: dict[tuple[bool, bool], Tensor] = {}
+        self._in_phases = _in_phases(layer, weight)
 
     def __call__(self, x: Tensor) -> Tensor:
         return _Differentiable.apply(x, self)
+
+    def pull_back(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        """The gradient of an input of this `shape`."""
+        if (phases := self._in_phases) is None:
+            return self.convolve(gradient, shape, backward=True)
+        (top, left), stride = self._layer.padding, self._layer.stride[0]
+        sides = (
+            side + reach - 1 for side, reach in zip(gradient.shape[2:], phases._weight.shape[2:], strict=True)
+        )
+        padded = phases.convolve(
+            gradient, torch.Size((shape[0], shape[1] * stride**2, *sides)), backward=True
+        )
+        padded = F.pixel_shuffle(padded, stride)
+        return F.pad(
+            padded, (-left, shape[3] + left - padded.shape[3], -top, shape[2] + top - padded.shape[2])
+        )
 
     def convolve(self, x: Tensor, shape: torch.Size, *, backward: bool) -> Tensor:
         """Of an input of this `shape`, or backward, of the gradient of its result."""
@@ -100,6 +117,22 @@ class PackedConvolution:
         return y[0].permute(3, 0, 1, 2).clone(memory_format=torch.channels_last) if across else y
 
 
+def _in_phases(layer: Any, weight: Tensor) -> PackedConvolution | None:
+    """For a stem, the same convolution of an image whose blocks of pixels have become channels.
+
+    Backward, oneDNN fills its registers with the input's channels, and an image has too few.
+    """
+    (height, width), stride = layer.kernel_size, layer.stride[0]
+    is_stem = weight.shape[1] <= 4 and layer.groups == 1 and min(height, width) > 3
+    if not (is_stem and stride > 1 and layer.stride[1] == stride and tuple(layer.dilation) == (1, 1)):
+        return None
+    weight = F.pixel_unshuffle(F.pad(weight, (0, -width % stride, 0, -height % stride)), stride)
+    plain = SimpleNamespace(
+        kernel_size=weight.shape[2:], padding=(0, 0), stride=(1, 1), dilation=(1, 1), groups=1
+    )
+    return PackedConvolution(plain, weight, None, relu=False)
+
+
 class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, convolution: PackedConvolution) -> Tensor:
@@ -112,4 +145,4 @@ class _Differentiable(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (y,) = context.saved_tensors
         gradient = gradient if y is None else torch.ops.aten.threshold_backward(gradient, y, 0)
-        return context.convolution.convolve(gradient, context.shape, backward=True), None
+        return context.convolution.pull_back(gradient, context.shape), None

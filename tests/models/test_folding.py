@@ -73,6 +73,20 @@ def test_a_block_equals_itself_in_float64(name, layout, device):
         assert bn_calls(block, x) == name.startswith("preact")
 
 
+@pytest.mark.parametrize(
+    ("channels", "kernel", "stride", "padding"),
+    [(3, 7, 2, 3), (1, 4, 4, 0), (4, (5, 8), 3, (0, 2)), (3, 4, 5, 1)],
+)
+def test_a_stem_equals_itself_in_float64(channels, kernel, stride, padding):
+    stem = trained(nn.Sequential(seeded(nn.Conv2d, channels, 8, kernel, stride, padding), nn.BatchNorm2d(8)))
+    exact = copy.deepcopy(stem).double()
+    with folded(stem):
+        for count, height, width in [(2, 32, 32), (1, 19, 26), (11, 9, 7), (9, 5, 4)]:
+            x = torch.randn(count, channels, height, width).to(memory_format=torch.channels_last)
+            expected = output_and_gradient(exact, x.double())
+            torch.testing.assert_close(output_and_gradient(stem, x), expected, rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("name", ["wrn-10-1", "resnet18-cifar"])
 def test_under_autocast_it_is_as_near_to_float64_as_the_model_itself(name, dtype, device):
