@@ -1,6 +1,6 @@
 """A quick self-check of one back end on one device, against the kornia back end on the CPU."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import torch
@@ -10,7 +10,18 @@ from fastaug.kernels import dispatch
 from fastaug.kernels.dali.support import LACKING_STEPS, refusal
 from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
 from fastaug.kernels.masks import Recipe, Shape, seeds_for
-from fastaug.kernels.plan import STEP_WIDTH, Border, Erase, Filter, FramePlan, MixPlan, Plan, Step, moved
+from fastaug.kernels.plan import (
+    STEP_WIDTH,
+    AnyPlan,
+    Border,
+    Erase,
+    Filter,
+    FramePlan,
+    MixPlan,
+    Plan,
+    Step,
+    moved,
+)
 
 _SIZE = (33, 47)  # more than one block of any kernel, and a multiple of none
 _WARP = (0.96875, 0.25, -2.8, -0.25, 0.96875, 6.7, 0x30A0F0)  # no pixel centre lands on a tie
@@ -46,6 +57,13 @@ def _steps(chains: list[list[Step]]) -> Tensor:
     return torch.tensor(rows, dtype=torch.float64)
 
 
+def _without(kinds: Collection[Step], plan: AnyPlan) -> AnyPlan:
+    if not isinstance(plan, Plan) or plan.steps is None:
+        return plan
+    skipped = torch.isin(plan.steps[..., :1], torch.tensor(list(kinds)))
+    return replace(plan, steps=plan.steps * ~skipped, kinds=plan.kinds.difference(kinds))
+
+
 def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
     """A name, a plan, and by how many levels two right results may differ."""
     every, exact, n = frozenset(Step), list(_EXACT), torch.arange(_COUNT)
@@ -75,7 +93,8 @@ def _cases() -> Iterator[tuple[str, Plan | FramePlan | MixPlan, float]]:
         mean=(0.1, 0.2, 0.3),
         std=(1.0, 2.0, 4.0),
     )
-    yield "a blend of chains", blend, 1
+    # Triton compiles another kernel without these two, and that one is the usual.
+    yield "a blend of chains", _without((Step.BYTE_HUE, Step.FADING), blend), 1
     inset = n % 15  # any more would leave no box
     box = torch.stack([inset, 2 * inset, 33 - 2 * inset, 47 - 3 * inset], 1)
     corners = torch.cat([box[:, :2], box[:, :2] + box[:, 2:]], 1)
@@ -109,19 +128,11 @@ def _levels(plan: Plan | FramePlan | MixPlan, images: Tensor, backend: str, devi
     return result.cpu().double() * (1 if result.dtype == torch.uint8 else 255)
 
 
-def _without_lacking_steps(plan: Plan | FramePlan | MixPlan) -> Plan | FramePlan | MixPlan:
-    """So that DALI is still checked on the steps that it has."""
-    if not isinstance(plan, Plan) or plan.steps is None:
-        return plan
-    lacking = torch.isin(plan.steps[..., :1], torch.tensor(list(LACKING_STEPS)))
-    return replace(plan, steps=plan.steps * ~lacking, kinds=plan.kinds.difference(LACKING_STEPS))
-
-
 def _wrong_pixels(backend: str, device: torch.device) -> str | None:
     noise = uniform_in_torch(0, torch.arange(_COUNT), 3 * _SIZE[0] * _SIZE[1]).view(_COUNT, *_SIZE, 3)
     images = (20 + 200 * noise.square()).to(torch.uint8).permute(0, 3, 1, 2)
     for name, plan, bound in _cases():
-        if backend == "dali" and refusal(plan := _without_lacking_steps(plan)):
+        if backend == "dali" and refusal(plan := _without(LACKING_STEPS, plan)):
             continue
         try:
             expected = _levels(plan, images, "kornia", torch.device("cpu"))

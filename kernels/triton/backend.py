@@ -7,7 +7,7 @@ import triton
 from fastaug.kernels.device_tables import constant
 from fastaug.kernels.dispatch import is_channels_last
 from fastaug.kernels.erasing import erase_values
-from fastaug.kernels.plan import Color, Erase, FramePlan, MixPlan, Plan
+from fastaug.kernels.plan import Color, Erase, FramePlan, MixPlan, Plan, Step
 from fastaug.kernels.triton import fused_pass, resize
 from fastaug.kernels.triton.jit import launch
 from fastaug.kernels.triton.steps import LEVELS
@@ -65,6 +65,8 @@ def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> No
         arguments = (*source, *window, _dense(plan.steps), chains, depth)
         # Left to itself, the assembler spills registers on sm_80 to fit a third block on a multiprocessor.
         options = {"CHANNELS": images.shape[1], "maxnreg": 128}
+        # Only converted transforms have these two, whose registers the others should not pay for.
+        options |= {"BYTE_HUE": Step.BYTE_HUE in plan.kinds, "FADING": Step.FADING in plan.kinds}
         launch(fused_pass.run_chains, count * chains, scratch, *arguments, **options)
     blend = (scratch, chains, _dense(plan.weights))
     _in_tiles(fused_pass.finish, out, *source, *window, *blend, _dense(plan.hole), *_erasing(plan))

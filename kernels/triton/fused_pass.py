@@ -81,6 +81,8 @@ def run_chains(
     chains: tensor,
     depth: tensor,
     CHANNELS: constexpr,
+    BYTE_HUE: constexpr,
+    FADING: constexpr,
 ) -> None:
     """A program for each image and chain. Its row of `scratch` is two images and a table.
 
@@ -112,7 +114,7 @@ def run_chains(
         if tl.load(step) != _SKIP:
             tl.debug_barrier()  # all threads have written what this step reads, and read what it overwrites
             source, out = buffers + current * pixels, buffers + (1 - current) * pixels
-            apply_step(step, source, out, buffers + 2 * pixels, height, width, CHANNELS)
+            apply_step(step, source, out, buffers + 2 * pixels, height, width, CHANNELS, BYTE_HUE, FADING)
             current = 1 - current
 
 

@@ -6,7 +6,7 @@ from fastaug.kernels.plan import Step
 from fastaug.kernels.triton.tiles import BLOCK, channel
 from triton.language import constexpr, tensor
 
-_HUE = constexpr(Step.HUE.value)
+_BYTE_HUE = constexpr(Step.BYTE_HUE.value)
 
 
 @triton.jit
@@ -58,15 +58,21 @@ def _turned_in_bytes(pixel: tensor, shift: tensor) -> tensor:
 
 @triton.jit
 def turn_hue(
-    kind: tensor, step: tensor, source: tensor, out: tensor, pixels: tensor, CHANNELS: constexpr
+    kind: tensor,
+    step: tensor,
+    source: tensor,
+    out: tensor,
+    pixels: tensor,
+    CHANNELS: constexpr,
+    IN_BYTES: constexpr,
 ) -> None:
     turn = tl.load(step + 1)
     for start in range(0, pixels, BLOCK):
         at = start + tl.arange(0, BLOCK)
         pixel = tl.load(source + at, at < pixels, 0)
         if CHANNELS == 3:
-            if kind == _HUE:
-                pixel = _turned(pixel, (6 * turn).to(tl.float32))
-            else:
+            if IN_BYTES and kind == _BYTE_HUE:
                 pixel = _turned_in_bytes(pixel, (255 * turn).to(tl.int32))
+            else:
+                pixel = _turned(pixel, (6 * turn).to(tl.float32))
         tl.store(out + at, pixel, at < pixels)

@@ -9,7 +9,7 @@ import triton.language as tl
 from fastaug.kernels.plan import BLUR_SIGMAS, Step
 from fastaug.kernels.triton.hue import turn_hue
 from fastaug.kernels.triton.tiles import BLOCK, channel
-from fastaug.kernels.triton.warps import warp
+from fastaug.kernels.triton.warps import fading_warp, warp
 from triton.language import constexpr, tensor
 
 _BILINEAR = constexpr(Step.BILINEAR.value)
@@ -221,11 +221,18 @@ def apply_step(
     height: tensor,
     width: tensor,
     CHANNELS: constexpr,
+    BYTE_HUE: constexpr,
+    FADING: constexpr,
 ) -> None:
-    """Run a step that is not SKIP. `table` is scratch with room for `LEVELS` entries."""
+    """Run a step that is not SKIP. `table` is scratch with room for `LEVELS` entries.
+
+    The last two arguments say whether the steps of those names can occur.
+    """
     kind = tl.load(step).to(tl.int32)
-    if (kind <= _BILINEAR) | (kind == _BICUBIC) | (kind == _FADING):
+    if (kind <= _BILINEAR) | (kind == _BICUBIC):
         warp(kind, step, source, out, height, width, CHANNELS)
+    elif FADING and kind == _FADING:
+        fading_warp(step, source, out, height, width)
     elif (kind <= _CONTRAST) | (kind == _ADD):
         tl.store(table + tl.arange(0, LEVELS), _table(kind, step, source, height * width, CHANNELS))
         tl.debug_barrier()  # each thread reads entries that others wrote
@@ -233,7 +240,7 @@ def apply_step(
     elif kind <= _SHARPNESS:
         _enhance(kind, step, source, out, height, width, CHANNELS)
     elif (kind == _HUE) | (kind == _BYTE_HUE):
-        turn_hue(kind, step, source, out, height * width, CHANNELS)
+        turn_hue(kind, step, source, out, height * width, CHANNELS, BYTE_HUE)
     elif kind == _BLUR:
         _blur(step, source, out, height, width)
     else:

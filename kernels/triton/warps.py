@@ -8,7 +8,6 @@ from triton.language import constexpr, tensor
 
 _NEAREST = constexpr(Step.NEAREST.value)
 _BILINEAR = constexpr(Step.BILINEAR.value)
-_FADING = constexpr(Step.FADING.value)
 _NUDGE = constexpr(2.0**-12)  # Pillow truncates. This keeps rounding error from costing a flat area a level.
 
 
@@ -19,23 +18,9 @@ def _between(first: tensor, second: tensor, which: constexpr, share: tensor) -> 
 
 
 @triton.jit
-def _covered(place: tensor, length: tensor) -> tensor:
-    return tl.minimum(tl.minimum(place, length.to(tl.float64) - place) + 0.5, 1.0)
-
-
-@triton.jit
 def _bilinear(
-    source: tensor,
-    x: tensor,
-    y: tensor,
-    inside: tensor,
-    height: tensor,
-    width: tensor,
-    CHANNELS: constexpr,
-    FADES: constexpr,
+    source: tensor, x: tensor, y: tensor, inside: tensor, height: tensor, width: tensor, CHANNELS: constexpr
 ) -> tensor:
-    if FADES:
-        share = _covered(x, width) * _covered(y, height)
     # Truncation floors these, since they are not negative. The last row and column repeat.
     x, y = tl.where(x > 0.5, x - 0.5, 0.0), tl.where(y > 0.5, y - 0.5, 0.0)
     left, top = x.to(tl.int32), y.to(tl.int32)
@@ -51,10 +36,7 @@ def _bilinear(
             _between(top_left, top_right, which, dx),
             _between(bottom_left, bottom_right, which, dx),
         )
-        level = upper + (lower - upper) * dy
-        if FADES:
-            level = level * share + 0.5
-        pixel |= level.to(tl.int32) << (8 * which)
+        pixel |= (upper + (lower - upper) * dy).to(tl.int32) << (8 * which)
     return pixel
 
 
@@ -105,21 +87,44 @@ def warp(
 ) -> None:
     a, b, c = tl.load(step + 1), tl.load(step + 2), tl.load(step + 3)
     d, e, f = tl.load(step + 4), tl.load(step + 5), tl.load(step + 6)
-    fill, margin = tl.load(step + 7).to(tl.int32), (kind == _FADING).to(tl.float64) / 2
-    right, bottom = width.to(tl.float64) + margin, height.to(tl.float64) + margin
+    fill = tl.load(step + 7).to(tl.int32)
     for start in range(0, height * width, BLOCK):
         at = start + tl.arange(0, BLOCK)
         column, row = (at % width).to(tl.float64) + 0.5, (at // width).to(tl.float64) + 0.5
         # Float64 in Pillow's order of operations, so that ties at the edge fall the same way.
         x, y = a * column + b * row + c, d * column + e * row + f
-        inside = (x >= -margin) & (x < right) & (y >= -margin) & (y < bottom)
+        inside = (x >= 0) & (x < width.to(tl.float64)) & (y >= 0) & (y < height.to(tl.float64))
         x, y = tl.where(inside, x, 0.0), tl.where(inside, y, 0.0)
         if kind == _NEAREST:
             pixel = tl.load(source + y.to(tl.int32) * width + x.to(tl.int32), inside, 0)
         elif kind == _BILINEAR:
-            pixel = _bilinear(source, x, y, inside, height, width, CHANNELS, False)
-        elif kind == _FADING:
-            pixel = _bilinear(source, x, y, inside, height, width, CHANNELS, True)
+            pixel = _bilinear(source, x, y, inside, height, width, CHANNELS)
         else:
             pixel = _bicubic(source, x, y, inside, height, width)
         tl.store(out + at, tl.where(inside, pixel, fill), at < height * width)
+
+
+@triton.jit
+def fading_warp(step: tensor, source: tensor, out: tensor, height: tensor, width: tensor) -> None:
+    """The bilinear warp of an image that lies in black."""
+    a, b, c = tl.load(step + 1), tl.load(step + 2), tl.load(step + 3)
+    d, e, f = tl.load(step + 4), tl.load(step + 5), tl.load(step + 6)
+    for start in range(0, height * width, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        column, row = (at % width).to(tl.float64) + 0.5, (at // width).to(tl.float64) + 0.5
+        x, y = a * column + b * row + c - 0.5, d * column + e * row + f - 0.5
+        left, top = tl.floor(x), tl.floor(y)
+        dx, dy = (x - left).to(tl.float32), (y - top).to(tl.float32)
+        first_column, first_row = left.to(tl.int32), top.to(tl.int32)
+        half = tl.full((BLOCK,), 0.5, tl.float32)  # so that truncating rounds
+        red, green, blue = half, half, half
+        for tap in range(4):
+            near_x, near_y = first_column + tap % 2, first_row + tap // 2
+            inside = (near_x >= 0) & (near_x < width) & (near_y >= 0) & (near_y < height)
+            near = tl.load(source + tl.where(inside, near_y, 0) * width + near_x, inside, 0)
+            weight = tl.where(tap % 2 == 0, 1 - dx, dx) * tl.where(tap < 2, 1 - dy, dy)
+            red += weight * channel(near, 0).to(tl.float32)
+            green += weight * channel(near, 1).to(tl.float32)
+            blue += weight * channel(near, 2).to(tl.float32)
+        pixel = red.to(tl.int32) | (green.to(tl.int32) << 8) | (blue.to(tl.int32) << 16)
+        tl.store(out + at, pixel, at < height * width)

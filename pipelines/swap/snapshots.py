@@ -24,7 +24,8 @@ class Same:
 
 
 def _is_a_librarys(value: Any) -> bool:
-    return type(value).__module__.startswith(("torchvision.", "timm.", "torch.nn."))
+    is_theirs = str(type(value).__module__).startswith(("torchvision.", "timm.", "torch.nn."))
+    return is_theirs and hasattr(value, "__dict__")
 
 
 def settings_of(value: Any, depth: int = 0) -> Any:

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -139,15 +140,11 @@ def _calls_for(source: DatasetSource, index: int, transforms: Sequence[Any]) -> 
 
 
 def _tap(transform: Any, calls: Sequence[_Call], watch: Watch) -> Tap | None:
-    if (
-        not calls
-        or calls[0].mode not in ("L", "RGB")
-        or not all(call.mode for call in calls)
-        or watch.sees_change()
-    ):
+    modes, sizes = [call.mode for call in calls], {call.size for call in calls}
+    mode = statistics.mode(modes) if modes and all(modes) else ""
+    if mode not in ("L", "RGB") or watch.sees_change():
         return None
     to_pil, rest = from_pil_on(transform)
-    mode, sizes = calls[0].mode, {call.size for call in calls}
     converted = partial(split, rest, size=calls[0].size, channels=len(mode))
     conversion = converted(same_size=len(sizes) == 1)
     if conversion.foreign_steps:  # one of them may read what a file says about itself

@@ -18,6 +18,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import fastaug as fa
+from fastaug.augment.color import PillowColorJitter
+from fastaug.augment.convert.torchvision_augmix import TorchvisionAugMix
 from fastaug.kernels import dispatch, masks
 from fastaug.kernels.draws import derive_seed
 from fastaug.kernels.masks import seeds_for
@@ -55,6 +57,8 @@ def call_everything(count, size, first):
     for transform, images, options in [
         (every_stage, color, {"index": index, "dtype": torch.bfloat16}),
         (fa.Op("equalize"), grey.half(), {}),
+        (PillowColorJitter(hue=0.1), color, {}),
+        (TorchvisionAugMix(), color, {}),
         (fa.Compose([]), color, {"channels_last": False, "dtype": torch.float64}),
         (fa.Resize(size), color, {"index": index}),
         (fa.Resize(size), grey.double(), {"dtype": torch.float32}),

@@ -36,7 +36,7 @@ _TO_TENSOR = {
 
 def library_of(step: Any) -> str | None:
     """By the step's own class, so that a subclass has none."""
-    module = type(step).__module__
+    module = str(type(step).__module__)  # a proxy's is a property
     return next((name for start, name in _LIBRARIES.items() if module.startswith(start)), None)
 
 
