@@ -68,16 +68,14 @@ class _Queue:
 def _deferred(source: DatasetSource, taps: Sequence[Tap], request: Request) -> list[Any] | None:
     queues = [_Queue(tap, request.draws.seed) for tap in taps]
     indices, ids = request.indices.tolist(), request.draws.ids.tolist()
+    batch_seed = torch.initial_seed()
     items: list[Any] = []
     promised: list[Tensor] = []  # for the item that is being made
 
     def defer(queue: _Queue, original: Callable[[], Any], image: Any) -> Any:
         image, at = queue.tap.to_pil(image), len(items)
-        if (
-            not isinstance(image, Image.Image)
-            or image.mode != queue.tap.mode
-            or queue.tap.watch.sees_change()
-        ):
+        # Code that has seeded torch counts on the transform drawing from that seed.
+        if not queue.tap.serves(image) or torch.initial_seed() != batch_seed:
             return original()
         draw_id = derive_seed(ids[at], len(promised)) if promised else ids[at]  # each view has its own draws
         promised.append(queue.add(image, partial(source.describe, indices[at]), draw_id))

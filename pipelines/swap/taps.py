@@ -102,6 +102,9 @@ class Tap:
     fused: FusedSteps
     watch: Watch
 
+    def serves(self, image: Any) -> bool:
+        return isinstance(image, Image.Image) and image.mode == self.mode and not self.watch.sees_change()
+
 
 class _Call(NamedTuple):
     mode: str  # of its image, or empty if the call cannot wait

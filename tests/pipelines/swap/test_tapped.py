@@ -209,6 +209,14 @@ def test_an_image_and_its_mask_keep_their_shared_draws():
     assert torch.equal(images, masks)
 
 
+def test_a_dataset_that_begins_to_seed_its_draws_gets_those_draws():
+    dataset = Own(plain, training())
+    loader = fa.Loader(dataset, 8, device="cpu")
+    list(loader)
+    dataset.make = seeded_by_index
+    assert_like_dataloader(loader, dataset, tolerance=0)
+
+
 class Told:
     def __call__(self, image):
         return image + self.index
