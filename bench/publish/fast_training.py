@@ -18,7 +18,8 @@ PICTURE = ROOT / "docs" / "images" / "fast-training.png"
 RESULTS = ROOT / "docs" / "results" / "fast-training.json"
 _TITLES = {"augrmixat": "AugRmixAT-1-32", "trades": "TRADES", "pgdat": "PGD-AT"}
 _KINDS = {"reference": "The paper's", "fast": "`--fast`"}
-_COLOURS = {"reference": ("#555f6b", "#b0b7c0"), "fast": ("#0072b2", "#e69f00")}  # machines take turns
+# The machines take turns.
+_COLOURS = {"reference": ("#555f6b", "#b0b7c0", "#000000"), "fast": ("#0072b2", "#e69f00", "#009e73")}
 
 Kinds = dict[str, list[Record]]  # the runs of each kind in a comparison
 
