@@ -290,9 +290,8 @@ def _byte_hue(levels: Tensor, parameters: list[Tensor]) -> Tensor:
     turns = ((sixths.float().to(turn.dtype) / 6 + 1) % 1).float().to(turn.dtype)
     hue = 6 * (((turns * 255).int() + (turn * 255).int()) & 255)
     saturation = ((chroma / high.clamp_min(1)).to(turn.dtype) * 255).int()
-    away = (
-        hue - torch.arange(0, 1530, 510, device=levels.device)[:, None, None]
-    ).abs()  # on a circle of 6 * 255
+    own_hues = torch.arange(0, 1530, 510, device=levels.device)[:, None, None]  # on a circle of 6 * 255
+    away = (hue - own_hues).abs()
     lost = high.int() * saturation * (away.minimum(1530 - away) - 255).clamp(0, 255)
     return high - (lost + 32512) // 65025
 

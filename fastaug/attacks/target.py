@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from fastaug.augment.seeding import can_wait_for
+from fastaug.common.randomness import differ, generator_states
 from fastaug.models import outputs
-from fastaug.models.randomness import differ, generator_states
 
 RANDOM_PASSES = 10  # over which the gradient of a randomised model is averaged
 

@@ -5,12 +5,12 @@ import logging
 import numpy as np
 import torch
 
+from fastaug.common.randomness import differ, generator_states, seeded_generators
 from fastaug.common.ranks import from_all_ranks
 from fastaug.evaluation.class_order import logit_order
 from fastaug.evaluation.network import Network
 from fastaug.evaluation.samples import Samples
 from fastaug.models import outputs
-from fastaug.models.randomness import differ, generator_states, seeded_generators
 
 _TRIES = 4  # a model may pick one of a few transforms, and so repeat itself by chance
 logger = logging.getLogger("fastaug")

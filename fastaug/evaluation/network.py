@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from fastaug.attacks.target import RANDOM_PASSES
 from fastaug.common.precision import autocast, without_tf32
+from fastaug.common.randomness import seeded_generators
 from fastaug.evaluation.samples import Chunk
 from fastaug.kernels.draws import derive_seed
 from fastaug.models import outputs
 from fastaug.models.eval_mode import checked_module, frozen
 from fastaug.models.folding import folded
-from fastaug.models.randomness import seeded_generators
 
 
 def _tensors(model: nn.Module) -> list[Tensor]:

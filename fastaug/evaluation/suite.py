@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fastaug.attacks.base import Attack
 from fastaug.common.progress import counting
+from fastaug.common.randomness import seeded_generators
 from fastaug.common.ranks import rank
 from fastaug.evaluation.acquaintance import acquaint
 from fastaug.evaluation.examples import Examples
@@ -32,7 +33,6 @@ from fastaug.evaluation.worst_case import (
     transfer_test,
 )
 from fastaug.kernels.draws import derive_seed
-from fastaug.models.randomness import seeded_generators
 
 _PRESSING = {"worst_case": STRONG, "autoattack": "autoattack"}
 _WHITE_BOX = {*adversarial.PAPER_ATTACKS, *_PRESSING}

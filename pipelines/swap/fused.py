@@ -12,6 +12,7 @@ from torch import Tensor
 from fastaug.augment.base import Transform
 from fastaug.augment.framing import Framing
 from fastaug.kernels import dispatch
+from fastaug.kernels.device_tables import CPU
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.plan import Size
 from fastaug.pipelines.decode.picture import Picture
@@ -21,7 +22,6 @@ from fastaug.pipelines.order import Request
 from fastaug.pipelines.sources.base import Source
 
 HELD_PIXELS = 1 << 22  # of pictures that wait to be framed; a batch of decoded photographs would fill memory
-_CPU = torch.device("cpu")
 
 
 class AtHand(Source):
@@ -78,7 +78,7 @@ def framed(
         size = size or (framing.plan(torch.tensor([first]), Draws(0, ids[:1])).size if framing else first)
         out = np.empty((len(draws.ids), *size, channels), np.uint8) if out is None else out
         places, source = np.arange(len(part)), AtHand(part, channels)
-        job = Job(source, places, framing, size, first[0] * first[1], None, None, _CPU, torch.uint8, 1, 0)
+        job = Job(source, places, framing, size, first[0] * first[1], None, None, CPU, torch.uint8, 1, 0)
         fill(job, _ByPlace(places, Draws(draws.seed, ids), 0), slice(None), out[done : done + len(part)])
         done += len(part)
     return torch.from_numpy(out).permute(0, 3, 1, 2)

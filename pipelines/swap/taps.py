@@ -1,7 +1,5 @@
 """Finding the torchvision and timm transforms that a Dataset's own code calls, and catching those calls."""
 
-import pickle
-import random
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,7 +10,6 @@ from inspect import isclass, isroutine
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 from torch.utils.data import Dataset
 
@@ -20,6 +17,8 @@ from fastaug.augment.convert import Conversion, from_pil_on, known, split
 from fastaug.augment.convert.foreign import Chain, borrowed_generators
 from fastaug.augment.framing import split_framing
 from fastaug.common import trees
+from fastaug.common.randomness import generator_states
+from fastaug.kernels.device_tables import CPU
 from fastaug.kernels.draws import derive_seed
 from fastaug.kernels.plan import Size
 from fastaug.pipelines.sources import known_datasets
@@ -112,10 +111,6 @@ class _Call(NamedTuple):
     result: Any
 
 
-def _generator_states() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()))
-
-
 def _calls_for(source: DatasetSource, index: int, transforms: Sequence[Any]) -> list[list[_Call]] | None:
     """Each transform's calls for one item. A call can wait only if the item holds its very result.
 
@@ -124,9 +119,9 @@ def _calls_for(source: DatasetSource, index: int, transforms: Sequence[Any]) -> 
     calls: list[list[_Call]] = [[] for _ in transforms]
 
     def spy(at: int, original: Callable[[], Any], image: Any) -> Any:
-        states.append(_generator_states())
+        states.append(generator_states(CPU))
         result = original()
-        states.append(_generator_states())
+        states.append(generator_states(CPU))
         image = from_pil_on(transforms[at])[0](image)
         seen = (image.mode, image.size[::-1]) if isinstance(image, Image.Image) else ("", (0, 0))
         calls[at].append(_Call(*seen, result))
@@ -134,9 +129,9 @@ def _calls_for(source: DatasetSource, index: int, transforms: Sequence[Any]) -> 
 
     with borrowed_generators() as seed, catching(transforms, [partial(spy, at) for at in range(len(calls))]):
         seed(derive_seed("probe", index))
-        states = [_generator_states()]
+        states = [generator_states(CPU)]
         held = set(map(id, trees.leaves(source.item(index))))
-        states.append(_generator_states())
+        states.append(generator_states(CPU))
     if states[::2] != states[1::2]:
         return None
     return [[call if id(call.result) in held else call._replace(mode="") for call in own] for own in calls]

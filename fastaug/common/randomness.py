@@ -1,4 +1,4 @@
-"""Models that draw random numbers even in eval mode, and the global generators that they draw from."""
+"""The global generators, and noticing that someone else's model or Dataset draws from them."""
 
 import pickle
 import random
