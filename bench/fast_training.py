@@ -114,7 +114,12 @@ def side_by_side(data: str, reference: Options, fast: Options) -> dict[str, Any]
 
 
 def fast_training(
-    data: str, /, only: str = "", attacked: int = 2000, out: Path = Path("runs/fast-training")
+    data: str,
+    /,
+    only: str = "",
+    attacked: int = 2000,
+    out: Path = Path("runs/fast-training"),
+    timed: bool = True,
 ) -> None:
     """Train and measure each run, and add it to docs/results/fast-training.json. The same command resumes.
 
@@ -124,6 +129,7 @@ def fast_training(
             side-by-side timing, which needs no trained run, has a name such as pgdat-steps.
         attacked: The test images behind each worst case.
         out: Gets a folder for each run.
+        timed: Turn this off if other work shares the GPU. Then only the runs' accuracy is kept.
     """
     keep_freed_pages()  # as the command line does
     machine = hardware(RunSpec.of({}).device)
@@ -131,9 +137,11 @@ def fast_training(
         if re.search(only, name):
             (out / name).mkdir(parents=True, exist_ok=True)
             figures = trained(data, out / name, options) | accuracies(out / name / "run", attacked)
+            if not timed:
+                del figures["seconds"]
             publish.add(machine, "runs", name, figures | {"torch": versions()["torch"]})
     for name in COMPARISONS:
-        if re.search(only, f"{name}-steps"):
+        if timed and re.search(only, f"{name}-steps"):
             pair = (dict(plan())[f"{name}-{kind}-seed0"] for kind in ("reference", "fast"))
             publish.add(machine, "steps", name, side_by_side(data, *pair))
     publish.update()

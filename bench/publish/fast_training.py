@@ -46,6 +46,10 @@ def _compared(machines: Record) -> dict[str, Kinds]:
     return dict(sorted(found.items(), key=lambda each: not each[1]["reference"]))
 
 
+def _timed(runs: list[Record], machine: str) -> list[Record]:
+    return [run for run in runs if run["machine"] == machine and "seconds" in run]
+
+
 def _title(options: Record) -> str:
     return f"{_TITLES[options['method']]}, {options['model']}"
 
@@ -60,18 +64,17 @@ def _accuracy_rows(machines: Record) -> Iterator[list[str]]:
     for kinds in _compared(machines).values():
         for kind, runs in kinds.items():
             if runs:
-                counts = f"{len(runs[0]['seconds'])}", f"{len(runs)}"
+                counts = f"{len(runs[0]['accuracy'])}", f"{len(runs)}"
                 accuracies = _percent(runs, "clean"), _percent(runs, "worst_case")
                 yield [_title(runs[0]["options"]), _KINDS[kind], *counts, *accuracies]
 
 
 def _time_rows(machines: Record) -> Iterator[list[str]]:
+    compared = _compared(machines)
     for machine, measured in machines.items():
-        compared = _compared({machine: measured})
         for name, steps in measured.get("steps", {}).items():
-            whole = [
-                fmean(run["seconds"][-1] for run in runs) for runs in compared.get(name, {}).values() if runs
-            ]
+            timed = [_timed(runs, machine) for runs in compared.get(name, {}).values()]
+            whole = [fmean(run["seconds"][-1] for run in runs) for runs in timed if runs]
             yield [
                 _title(steps["options"]),
                 machine,
@@ -102,7 +105,7 @@ def _draw(axes: Axes, kinds: Kinds, machines: list[str]) -> None:
     for kind, runs in kinds.items():
         for machine, colour in zip(machines, cycle(_COLOURS[kind])):
             label: str | None = f"{_KINDS[kind].strip('`')}: {machine}"
-            for run in (each for each in runs if each["machine"] == machine):
+            for run in _timed(runs, machine):
                 for name, line in (("accuracy", ".-"), ("robust_accuracy", ".--")):
                     values = [100 * each for each in run[name]]
                     axes.plot(run["seconds"], values, line, color=colour, lw=1, ms=3, label=label)
