@@ -13,6 +13,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import date
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ import torch
 
 from bench import tiny
 from bench.harness.timing import Figures, Row, Setting
+from bench.peers import training
 from bench.publish import plot, tables
 from fastaug.profiler import machine
 
@@ -45,12 +47,12 @@ def _rows(name: str, setting: Setting) -> Iterator[Row | Figures]:
     return importlib.import_module(f"bench.{folder}.{name}").rows(setting)
 
 
-def _suite(name: str, setting: Setting) -> dict[str, Any]:
+def _suite(name: str, setting: Setting, most_rows: int | None) -> dict[str, Any]:
     """One that fails keeps its earlier rows, and does not cost the other suites."""
     result: dict[str, Any] = {"date": date.today().isoformat(), "versions": machine.versions(), "rows": []}
     start = time.perf_counter()
     try:
-        for row in _rows(name, setting):
+        for row in islice(_rows(name, setting), most_rows):
             result["rows"].append(asdict(row))
             print(_summary(row), flush=True)
     except Exception as error:
@@ -65,12 +67,12 @@ def _as_json(results: dict[str, Any]) -> str:
     return re.sub(r' ?(\{"(name|table|date)")', r"\n\1", json.dumps(rounded)) + "\n"
 
 
-def _try_suites(names: list[str], setting: Setting) -> int:
+def _try_suites(names: list[str], setting: Setting, most_rows: int | None) -> int:
     """Whether each suite runs. The figures of so little work mean nothing, so none is shown or kept."""
     with tempfile.TemporaryDirectory() as scratch:
         setting = tiny.shrink(setting, Path(scratch))
         for name in names:
-            print(f"{name}: {sum(1 for _ in _rows(name, setting))} rows", flush=True)
+            print(f"{name}: {sum(1 for _ in islice(_rows(name, setting), most_rows))} rows", flush=True)
     return 0
 
 
@@ -86,6 +88,10 @@ def main() -> int:
         "--suite", nargs="+", choices=[*tables.HEADLINE, *tables.WIDE], help="only these, and no tests"
     )
     parser.add_argument("--all", action="store_true", help="also the wide suites: " + ", ".join(tables.WIDE))
+    parser.add_argument("--rows", type=int, help="only the first so many of each suite")
+    parser.add_argument(
+        "--no-autotune", action="store_true", help="leave out the peers that take longest to compile"
+    )
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument(
         "--seconds", type=float, help=f"of timing for each contender of a row; by default {_SECONDS}"
@@ -103,11 +109,13 @@ def main() -> int:
     if os.environ.get("SIMULATED_CUDA") and not options.tiny:
         parser.error("a simulated device has no speed to measure; add --tiny")
 
+    if options.no_autotune:
+        training.COMPILE_MODES["cuda"].remove("max-autotune")
     seconds, out = _SECONDS if options.seconds is None else options.seconds, options.out or tables.RESULTS
     setting = Setting(options.device, options.data.resolve(), seconds)
     names = options.suite or [*tables.HEADLINE, *(tables.WIDE if options.all else ())]
     if options.tiny:
-        return _try_suites(names, setting)
+        return _try_suites(names, setting, options.rows)
     hardware = machine.hardware(setting.device)
     path = out / f"{re.sub('[^a-z0-9]+', '-', hardware.lower()).strip('-')}.json"
     results = json.loads(path.read_text()) if path.exists() else {"hardware": hardware, "suites": {}}
@@ -117,7 +125,7 @@ def main() -> int:
         failed = not results["gpu_tests"]["passed"]
     out.mkdir(parents=True, exist_ok=True)
     for name in names:
-        results["suites"][name] = _suite(name, setting)
+        results["suites"][name] = _suite(name, setting, options.rows)
         failed |= "error" in results["suites"][name]
         path.write_text(_as_json(results))  # each time, in case the machine is taken away
     if out == tables.RESULTS:

@@ -36,6 +36,7 @@ COMPARISONS: dict[str, tuple[Options, int, Options]] = {
 }
 _LONG: Options = {"method": "pgdat", "model": "wrn-10-1", "fast": True, "epochs": 30}
 _PLACES, _ROUNDS = 8, 3  # the places are spread evenly over a run, and so over its curriculum
+_GPU_STEPS = 5  # timed together, so that the host works ahead as in a run
 
 
 def plan() -> Iterator[tuple[str, Options]]:
@@ -81,11 +82,12 @@ class Stepper:
 
     def seconds(self, number: int) -> float:
         """That the whole run would take at this step's pace."""
-        for _ in range(WARM_UP_CALLS + 1 if self.learner.step.graphs else 1):
-            self.learner.take_step(self._batch, number).item()
-        start = time.perf_counter()
-        self.learner.take_step(self._batch, number).item()
-        return (time.perf_counter() - start) * self.learner.total_steps
+        on_gpu = self.learner.device.type == "cuda"
+        for steps in (WARM_UP_CALLS + 1, _GPU_STEPS) if on_gpu else (1, 1):
+            start = time.perf_counter()
+            losses = [self.learner.take_step(self._batch, number) for _ in range(steps)]
+            losses[-1].item()
+        return (time.perf_counter() - start) / steps * self.learner.total_steps
 
     def passes_per_image(self) -> float:
         self.learner.step.use(graphs=False, compile=False)

@@ -24,7 +24,7 @@ def _anywhere(value: Any) -> dict[str, Any]:
 _SIZES: dict[str, dict[str, Any]] = {
     "harness.ceilings": {"_COPIED_BYTES": 2**12, "_MATRIX_SIDES": _anywhere([32]), "_SECONDS": 0},
     "harness.corpora": {"_CUT_OUTS": _BATCH},
-    "peers.training": {"_COMPILE_MODES": {"cpu": [], "cuda": ["reduce-overhead"]}},
+    "peers.training": {"COMPILE_MODES": {"cpu": [], "cuda": ["reduce-overhead"]}},
     "headline.augment": {"SIZES": [(_CIFAR, 32, _BATCH, _BATCH, 1.0, 1)]},
     "headline.policies": {"SIZES": [(_CIFAR, 32, _BATCH, _BATCH, (1.0, 1.0))]},
     "headline.mixers": {"SIZES": [(_CIFAR, 32, _BATCH, _BATCH)]},
@@ -73,6 +73,7 @@ _SIZES: dict[str, dict[str, Any]] = {
     "wide.attacks": {
         "_USUAL": _anywhere((_MODEL, _BATCH)),
         "_OTHERS": _anywhere([]),
+        "_LEAST_STEPS": _anywhere(1),
         "PAPER_ATTACKS": {"fgsm": (1, "ce")},
     },
     "wide.resnets": {"_CASES": _anywhere(("resnet18", 2, _SIZE))},

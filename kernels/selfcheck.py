@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from fastaug.kernels import dispatch
+from fastaug.kernels import dispatch, rectifier
 from fastaug.kernels.dali.support import LACKING_STEPS, refusal
 from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
 from fastaug.kernels.masks import Recipe, Shape, seeds_for
@@ -157,11 +157,12 @@ def triton_failure(device: torch.device) -> str | None:
     return None if right else "the triton back end draws the wrong random numbers"
 
 
-def _triton_draws(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]]:
-    """What each of Triton's other drawing kernels gives on `device`, and what the CPU's does."""
+def _triton_results(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """What each of Triton's other kernels gives on `device`, and what the CPU's does."""
     from fastaug.kernels.numba.masks import fill_mask
     from fastaug.kernels.triton.draws import boxes, flat_dirichlet, hashes
     from fastaug.kernels.triton.masks import draw_mask
+    from fastaug.kernels.triton.rectifier import rectify
 
     draws = Draws(derive_seed("parity"), torch.arange(_COUNT))
     seed, ids, sizes = draws.seed, draws.ids.to(device), torch.tensor([_SIZE], dtype=torch.float64)
@@ -174,15 +175,22 @@ def _triton_draws(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]]:
         recipe = Recipe(range(shape, shape + 1), 1.0, (0.1, 0.8), 3.0, 1.0)
         fill_mask(0, seeds[:], (int(shape), 1), 0.3, recipe.scale, recipe.p, mask.numpy())
         yield "masks", draw_mask(recipe, seeds, ids, _SIZE, share.to(device), None)[0], mask
+    # Small whole numbers, with which fp16 is exact.
+    numbers = (7 * Draws(seed, torch.arange(3)).uniform(_SIZE[0] * _SIZE[1] * 16) - 3).floor().half()
+    values, gate, addend = numbers.view(3, 1, *_SIZE, 16).permute(0, 1, 4, 2, 3)
+    parts = values, gate, numbers[0, :16], numbers[1, :16], addend
+    rectify(found := torch.empty_like(values, device=device), *(each.to(device) for each in parts), relu=True)
+    rectifier.in_torch(expected := torch.empty_like(values), *parts, relu=True)
+    yield "activations", found, expected
 
 
-def _wrong_draws(device: torch.device) -> str | None:
+def _wrong_results(device: torch.device) -> str | None:
     try:
-        for name, drawn, expected in _triton_draws(device):
+        for name, drawn, expected in _triton_results(device):
             if not torch.allclose(drawn.cpu().double(), expected.double()):
-                return f"the triton back end draws the wrong {name}"
+                return f"the triton back end gives the wrong {name}"
     except Exception as failure:
-        return f"the triton back end failed to draw: {type(failure).__name__}: {failure}"
+        return f"the triton back end failed: {type(failure).__name__}: {failure}"
     return None
 
 
@@ -191,5 +199,5 @@ def disagreement(backend: str, device: torch.device | str) -> str | None:
     with torch.device("cpu"):
         problem = _wrong_pixels(backend, device := torch.device(device))
         if problem is None and backend == "triton":
-            return triton_failure(device) or _wrong_draws(device)
+            return triton_failure(device) or _wrong_results(device)
     return problem

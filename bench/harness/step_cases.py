@@ -70,7 +70,7 @@ class Case:
         learner, numbers = self.learner(**options), count()
         change(learner.network)
         if learner.step.compile and "compile" not in options:  # which training keeps only if it wins
-            choose_fast_paths(learner.step, self.fed(), race=True)
+            choose_fast_paths(learner.step, self.fed(), race_over=_LONG_RUN)
 
         def work() -> int:
             number = next(numbers)

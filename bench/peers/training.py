@@ -15,7 +15,7 @@ from fastaug.models.eval_mode import frozen
 
 PUBLISHED = "the published loop"
 LR, EPS, STEP_SIZE, STEPS = 0.01, 0.031, 0.007, 10
-_COMPILE_MODES = {"cpu": ["default"], "cuda": ["default", "reduce-overhead", "max-autotune"]}
+COMPILE_MODES = {"cpu": ["default"], "cuda": ["default", "reduce-overhead", "max-autotune"]}
 _MIXERS = {"mixup": "Mixup", "cutmix": "CutMix", "resizemix": "ResizeMix", "fmix": "FMix", "rmix": "RMix"}
 
 
@@ -41,7 +41,7 @@ def styles(device: torch.device, precision: str | None = None) -> dict[str, Styl
     """Of stock PyTorch. What earlier calls compiled is dropped, or Dynamo would reach its limit."""
     torch.compiler.reset()
     style = eager(device, precision)
-    compiled = {f"stock, {mode}": replace(style, compile=mode) for mode in _COMPILE_MODES[device.type]}
+    compiled = {f"stock, {mode}": replace(style, compile=mode) for mode in COMPILE_MODES[device.type]}
     return {"stock, eager": style} | {
         name.replace("default", "compiled"): each for name, each in compiled.items()
     }

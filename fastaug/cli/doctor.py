@@ -100,7 +100,7 @@ def _fast_paths(device: torch.device) -> str | None:
     spec = resolve(device=str(device), epochs=10**6, batch_size=8, limit=10, steps=2)
     with training_on(device):
         learner, dropped = with_proven_pixels(spec, data := RunData(spec, OwnData()))
-        dropped += choose_fast_paths(learner.step, data.feed.first_batch(), race=False)
+        dropped += choose_fast_paths(learner.step, data.feed.first_batch(), race_over=None)
     return "; ".join(dropped) or None
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -39,7 +39,7 @@ def _old_flag(read: Callable[[], Any]) -> Any:
         return None
 
 
-def _turn_tf32_off(restore: ExitStack) -> None:
+def _set_tf32(restore: ExitStack, allowed: bool) -> None:
     """Through torch's old flags and its newer settings alike, since code may read either."""
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
@@ -60,17 +60,34 @@ def _turn_tf32_off(restore: ExitStack) -> None:
         setting.fp32_precision = "none"
     if matmul is not None:
         restore.callback(torch.set_float32_matmul_precision, matmul)
-        torch.set_float32_matmul_precision("highest")
+        torch.set_float32_matmul_precision("high" if allowed else "highest")
     if convolution is not None:
         restore.callback(setattr, cudnn, "allow_tf32", convolution)
-        cudnn.allow_tf32 = False
+        cudnn.allow_tf32 = allowed
     for setting in settings[2:]:
-        setting.fp32_precision = "ieee"
+        setting.fp32_precision = "tf32" if allowed else "ieee"
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
     """fp32 means fp32, where cuDNN would by default keep only 10 bits of each factor."""
     with ExitStack() as restore:
-        _turn_tf32_off(restore)
+        _set_tf32(restore, allowed=False)
+        yield
+
+
+def has_tf32(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def convolves_in_tf32(device: torch.device) -> bool:
+    return cast(Any, torch.backends.cudnn).conv.fp32_precision == "tf32" and has_tf32(device)
+
+
+@contextmanager
+def in_tf32(device: torch.device) -> Iterator[None]:
+    """Convolutions and matrix products of fp32 tensors run on the tensor cores, if the device can do that."""
+    with ExitStack() as restore:
+        if has_tf32(device):
+            _set_tf32(restore, allowed=True)
         yield

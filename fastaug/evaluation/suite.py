@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from fastaug.attacks.base import Attack
+from fastaug.common.precision import has_tf32
 from fastaug.common.progress import counting
 from fastaug.common.randomness import seeded_generators
 from fastaug.common.ranks import rank
@@ -97,6 +98,9 @@ class Examination:
             each.findings.randomised |= each.network.judging_seed is not None
         if "autoattack" in wanted:
             adversarial.check_autoattack(min(classes.values()))
+        if "fgsm" in wanted and not has_tf32(self._samples.loader.device):
+            for subject in subjects:
+                self._clean_and_fgsm(subject)
         self._test("Clean", [(each, "clean") for each in subjects], lambda batch: batch.images)
         for attacker in attackers:
             self._transfer(attacker)
@@ -140,6 +144,17 @@ class Examination:
         )
         with self._keeping(name if attacker is self._subjects[0] else "transfer"):
             self._test(f"{TITLES[name]} on {attacker.name}", tests, view)
+
+    def _clean_and_fgsm(self, subject: Subject) -> None:
+        request, network = self._request, subject.network
+        if subject.lacks("clean") and subject.lacks("fgsm") and network.judging_seed is None:
+            both = partial(
+                adversarial.clean_and_fgsm, network, eps=request.eps, norm=request.norm, seed=request.seed
+            )
+            with self._keeping("fgsm"):
+                clean, fgsm = self._samples.collect(f"{TITLES['fgsm']} on {subject.name}", both).T
+            subject.record("clean", clean)
+            subject.record("fgsm", fgsm)
 
     def _own_attack(self, name: str, attack: Attack, subject: Subject) -> None:
         def view(batch: Chunk) -> Tensor:

@@ -9,10 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fastaug.common.precision import widened
-from fastaug.models import onednn
 from fastaug.models.builtin import PreActBlock
 from fastaug.models.eval_mode import frozen, is_compiled
+from fastaug.models.frozen_layers import Activation, Convolution
 from fastaug.models.layout import in_channels_last
 
 Layer = Callable[[Tensor], Tensor]
@@ -41,114 +40,52 @@ def _plain(layer: Any, kind: type) -> Any:
     return layer
 
 
-def _scale_and_shift(norm: Any) -> tuple[Tensor, Tensor]:
-    """For each channel: all that a BN does in eval mode."""
-    scale = norm.weight.detach() * (widened(norm.running_var) + norm.eps).rsqrt()
-    return scale, norm.bias.detach() - norm.running_mean * scale
-
-
-def _autocast(x: Tensor) -> Tensor:
-    kind = x.device.type
-    casts = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
-    return x.to(torch.get_autocast_dtype(kind)) if casts and x.dtype != torch.float64 else x
-
-
-class _Convolution:
-    """A convolution with the BN after it folded in. The first call does that, when it knows the dtype."""
-
-    def __init__(self, layer: nn.Module, norm: nn.Module | None = None, *, relu: bool = False) -> None:
-        self._layer, self._relu = _plain(layer, nn.Conv2d), relu
-        self._norm = None if norm is None else _plain(norm, nn.BatchNorm2d)
-        self._ready: dict[tuple[torch.dtype, bool], Layer] = {}
-
-    def __call__(self, x: Tensor) -> Tensor:
-        x = _autocast(x)
-        if (key := (x.dtype, onednn.serves(x))) not in self._ready:
-            self._ready[key] = self._fold(*key)
-        return self._ready[key](x)
-
-    def _fold(self, dtype: torch.dtype, packed: bool) -> Layer:
-        layer, relu, weight = self._layer, self._relu, self._layer.weight.detach()
-        bias = None if layer.bias is None else layer.bias.detach()
-        if self._norm is not None:
-            scale, shift = _scale_and_shift(self._norm)
-            weight, bias = (
-                weight * scale[:, None, None, None],
-                shift if bias is None else shift + bias * scale,
-            )
-        weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
-        if packed:
-            return onednn.PackedConvolution(layer, weight, bias, relu)
-
-        def run(x: Tensor) -> Tensor:
-            y = F.conv2d(x, weight, bias, layer.stride, layer.padding, layer.dilation, layer.groups)
-            return y.relu_() if relu else y
-
-        return run
-
-
-class _Activation:
-    """A BN that follows no convolution, and its ReLU. Backward, that is only a mask and a scale."""
-
-    def __init__(self, norm: nn.Module) -> None:
-        self._norm = _plain(norm, nn.BatchNorm2d)
-        self._scales: dict[torch.dtype, Tensor] = {}
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if x.dtype not in self._scales:
-            self._scales[x.dtype] = _scale_and_shift(self._norm)[0].to(x.dtype)[:, None, None]
-        return _Activated.apply(x, self._norm, self._scales[x.dtype])
-
-
-class _Activated(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor, norm: nn.Module, scale: Tensor) -> Tensor:
-        y = norm(x).relu_()
-        context.save_for_backward(y, scale)
-        return y
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        y, scale = context.saved_tensors
-        return torch.ops.aten.threshold_backward(gradient, y, 0).mul_(scale), None, None
+def _is_plain_relu(layer: Any) -> bool:
+    return type(layer) is nn.ReLU and not _is_altered(layer)
 
 
 def _preact_block(block: Any) -> Layer:
     kind = nn.ReLU if type(block.relu1) is nn.ReLU else nn.SiLU
     _plain(block.relu1, kind)
     _plain(block.relu2, kind)
-    activation = _Activation(block.norm1) if kind is nn.ReLU else lambda x: F.silu(block.norm1(x))
-    first, second = _chain((block.conv1, block.norm2, block.relu2)), _Convolution(block.conv2)
-    shortcut = None if block.shortcut is None else _Convolution(block.shortcut)
+    rectifying = Activation(_plain(block.norm1, nn.BatchNorm2d)) if kind is nn.ReLU else None
+    first = _chain((_plain(block.conv1, nn.Conv2d), block.norm2, block.relu2))
+    second = Convolution(_plain(block.conv2, nn.Conv2d))
+    shortcut = None if block.shortcut is None else Convolution(_plain(block.shortcut, nn.Conv2d))
 
     def forward(x: Tensor) -> Tensor:
-        activated = activation(x)
-        return second(first(activated)).add_(x if shortcut is None else shortcut(activated))
+        activated, x = rectifying(x) if rectifying else (F.silu(block.norm1(x)), x)
+        return second(first(activated), x if shortcut is None else shortcut(activated))
 
     return forward
 
 
-def _chain(modules: Iterable[Any]) -> Layer:
-    """The modules in turn, with each BN that follows a convolution folded into it. There must be one."""
+def _folded_layers(modules: Iterable[Any]) -> list[Layer]:
+    """The modules, with each BN that follows a convolution folded into it. There must be one."""
     waiting = [module for module in modules if type(module) is not nn.Identity or _is_altered(module)]
     layers: list[Layer] = []
     while waiting:
         layer, taken = waiting[0], 1
         if type(layer) is nn.Conv2d and len(waiting) > 1:
-            relu = len(waiting) > 2 and type(waiting[2]) is nn.ReLU and not _is_altered(waiting[2])
+            relu = len(waiting) > 2 and _is_plain_relu(waiting[2])
             with suppress(_Unusual):
-                layer, taken = _Convolution(layer, waiting[1], relu=relu), 2 + relu
+                pair = _plain(layer, nn.Conv2d), _plain(waiting[1], nn.BatchNorm2d)
+                layer, taken = Convolution(*pair, relu=relu), 2 + relu
         layers.append(layer)
         del waiting[:taken]
-    if not any(isinstance(layer, _Convolution) for layer in layers):
+    if not any(isinstance(layer, Convolution) for layer in layers):
         raise _Unusual
+    return layers
 
-    def forward(x: Tensor) -> Tensor:
-        for layer in layers:
-            x = layer(x)
-        return x
 
-    return forward
+def _in_turn(layers: list[Layer], x: Tensor) -> Tensor:
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+def _chain(modules: Iterable[Any]) -> Layer:
+    return partial(_in_turn, _folded_layers(modules))
 
 
 def _parts(module: nn.Module, names: str) -> list[Any]:
@@ -161,8 +98,11 @@ def _parts(module: nn.Module, names: str) -> list[Any]:
 def _residual_block(names: str, block: nn.Module) -> Layer:
     """`names` are the parts of its branch, then its shortcut, and last its activation."""
     *parts, shortcut, activation = _parts(block, names)
-    branch = _chain(part for part in parts if part is not None)
-    return lambda x: activation(branch(x).add_(x if shortcut is None else shortcut(x)))
+    *layers, last = _folded_layers(part for part in parts if part is not None)
+    if isinstance(last, Convolution) and not last.relu and _is_plain_relu(activation):
+        last.relu = True
+        return lambda x: last(_in_turn(layers, x), x if shortcut is None else shortcut(x))
+    return lambda x: activation(last(_in_turn(layers, x)).add_(x if shortcut is None else shortcut(x)))
 
 
 def _torchvision_resnet(model: nn.Module) -> Layer:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fastaug.common.precision import convolves_in_tf32
+
 
 class _Relaid(torch.autograd.Function):
     """The gradient goes back in the layout that the values came in, since a caller may use .view on it."""
@@ -21,13 +23,13 @@ class _Relaid(torch.autograd.Function):
 
 
 def _gains(x: Any) -> bool:
-    """A GPU gains only in 16 bits. With one channel both layouts fit, and the strides say which is meant."""
+    """A GPU gains only on tensor cores. With one channel both layouts fit, and the strides say which."""
     return (
         isinstance(x, Tensor)
         and x.ndim == 4
         and x.is_contiguous()
         and x.stride(1) > 1
-        and (x.is_cpu or (x.is_cuda and torch.is_autocast_enabled("cuda")))
+        and (x.is_cpu or (x.is_cuda and (torch.is_autocast_enabled("cuda") or convolves_in_tf32(x.device))))
     )
 
 

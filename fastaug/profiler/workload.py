@@ -144,7 +144,8 @@ class Workload:
         learner = Learner(spec.changed(backend=backend, lr=0.0), data, len(self.loader), own)
         if learner.step.graphs or learner.step.compile:
             batch = self.feed(MEMORY, backend, spec.optimizer.batch_size).first_batch()
-            self.notes += choose_fast_paths(learner.step, batch, race=spec.runtime.compile == "auto")
+            steps = learner.total_steps if spec.runtime.compile == "auto" else None
+            self.notes += choose_fast_paths(learner.step, batch, race_over=steps)
         return learner
 
     def views(

@@ -46,6 +46,10 @@ class Loop:
         return len(self._metrics) * self._steps + self._tally.steps
 
     @property
+    def steps_left(self) -> int:
+        return self._learner.total_steps - self._steps_done
+
+    @property
     def finished(self) -> bool:
         return len(self._metrics) >= self._epochs
 

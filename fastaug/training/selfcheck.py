@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fastaug.common.precision import autocast, default_precision
-from fastaug.common.ranks import from_all_ranks, summed
+from fastaug.common.ranks import from_all_ranks, summed, world_size
 from fastaug.common.trees import mapped
 from fastaug.kernels.draws import Draws
 from fastaug.methods.augrmixat import AugRmixAT
@@ -25,6 +25,7 @@ from fastaug.training.step import TrainStep
 Outcome = dict[str, Tensor]
 _STEPS = WARM_UP_CALLS + 2  # the last replays what the one before it captured
 _TIMED_STEPS = 5
+_SECONDS_WORTH_COMPILING = 600  # it takes a minute or more, and saves a small share of the time
 _RATE = 0.1  # of the highest; low, so that rounding does not grow from step to step
 # Relative errors. A replay runs the very same kernels, and a compiler rounds differently.
 _REPLAY_SLACK, _COMPILE_SLACK = 1e-3, 0.05
@@ -157,10 +158,11 @@ def _seconds(step: TrainStep, batch: Batch, *, graphs: bool, compile: bool) -> f
         return (time.perf_counter() - start) / _TIMED_STEPS
 
 
-def choose_fast_paths(step: TrainStep, batch: Batch, *, race: bool) -> list[str]:
+def choose_fast_paths(step: TrainStep, batch: Batch, *, race_over: int | None) -> list[str]:
     """Keep those of the step's fast paths that pass on every rank. Returns, and logs, why others did not.
 
-    With `race`, compiling must also beat folding, which it replaces.
+    If a number of steps is given to `race_over`, they must take long enough to repay compiling, and
+    compiling must beat folding, which it replaces.
     """
     dropped: list[str] = []
 
@@ -171,15 +173,21 @@ def choose_fast_paths(step: TrainStep, batch: Batch, *, race: bool) -> list[str]
         return problem is None
 
     graphs = step.graphs and passes("graph replay", replay_problem(step, batch))
-    if compile := step.compile:
+
+    def seconds(compile: bool) -> float:
+        return (
+            summed(torch.tensor(_seconds(step, batch, graphs=graphs, compile=compile))).item() / world_size()
+        )
+
+    if (compile := step.compile) and race_over is not None:
+        compile = (folding := seconds(compile=False)) * race_over >= _SECONDS_WORTH_COMPILING
+    if compile:
         logger.info("Compiling the model, which may take a few minutes")
         compile = passes("torch.compile", compile_problem(step, batch))
     if graphs and compile:
         compile = passes("torch.compile inside a graph", replay_problem(step, batch, compile=True))
-    if compile and race:
-        times = [_seconds(step, batch, graphs=graphs, compile=each) for each in (False, True)]
-        folding, compiling = summed(torch.tensor(times)).tolist()
-        compile = compiling < folding
+    if compile and race_over is not None:
+        compile = (compiling := seconds(compile=True)) < folding
         kept = "torch.compile" if compile else "BN folding"
         logger.info(
             "A compiled step takes %.2f times as long as a folded one, so %s stays", compiling / folding, kept

@@ -168,7 +168,8 @@ def _fit(
             )
             run.set_evaluation_aside(earlier[:8])
         if not loop.finished and (learner.step.graphs or learner.step.compile):
-            choose_fast_paths(learner.step, data.feed.first_batch(), race=spec.runtime.compile == "auto")
+            steps = loop.steps_left if spec.runtime.compile == "auto" else None
+            choose_fast_paths(learner.step, data.feed.first_batch(), race_over=steps)
         execution = _execution(learner, data)
         settings = start.settings | facts
         run.save_settings(settings | execution, as_toml(settings))

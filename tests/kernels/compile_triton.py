@@ -26,6 +26,7 @@ from fastaug.kernels.masks import seeds_for
 from fastaug.kernels.plan import Erase, FramePlan, MixPlan, Plan
 from fastaug.kernels.triton import backend as triton_backend
 from fastaug.kernels.triton import draws as triton_draws
+from fastaug.kernels.triton.rectifier import rectify
 
 
 def intercept_launches(capability):
@@ -78,6 +79,8 @@ def call_everything(count, size, first):
     triton_draws.flat_dirichlet(derive_seed(first), index, size[0])
     triton_draws.boxes(derive_seed(first), index, torch.tensor([size]).double(), (0.1, 1.0), (0.5, 2.0))
     triton_draws.hashes(derive_seed(first), index)
+    values, gate = (torch.zeros(count, *size, 16).half().permute(0, 3, 1, 2) for _ in range(2))
+    rectify(values.clone(), values, gate, torch.ones(16), torch.ones(16), gate, relu=True)
 
 
 def describe(kernel):

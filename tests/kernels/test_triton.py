@@ -17,7 +17,7 @@ from fastaug.kernels.triton import draws as triton_draws
 from tests.kernels.runners import Runner
 from tests.kernels.samples import noise
 
-KERNELS = {"run_chains", "finish", "run_frame", "run_mix", "fill_mask"}
+KERNELS = {"run_chains", "finish", "run_frame", "run_mix", "fill_mask", "run_rectifier"}
 KERNELS |= {"fill_uniform", "fill_dirichlet", "fill_hashes", "fill_boxes"}
 
 

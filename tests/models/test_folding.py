@@ -8,6 +8,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 import fastaug as fa
 from fastaug.evaluation.network import borrowed
 from fastaug.kernels.draws import Draws
+from fastaug.kernels.rectifier import is_fused
 from fastaug.models import onednn
 from fastaug.models.builtin import PreActBlock
 from fastaug.models.folding import folded
@@ -70,7 +71,8 @@ def test_a_block_equals_itself_in_float64(name, layout, device):
             expected = output_and_gradient(exact, x.double())
             torch.testing.assert_close(output_and_gradient(block, x), expected, rtol=1e-4, atol=1e-4)
             assert block(x).is_contiguous(memory_format=layout) or height == 1
-        assert bn_calls(block, x) == name.startswith("preact")
+        in_a_kernel = "SiLU" not in name and is_fused(x)
+        assert bn_calls(block, x) == (name.startswith("preact") and not in_a_kernel)
 
 
 @pytest.mark.parametrize(

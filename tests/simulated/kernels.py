@@ -1,6 +1,7 @@
 """Triton's kernels run in its interpreter, which is slow, so Numba stands in for those that make pixels.
 
-With SIMULATED_KERNELS=triton it does not. The variable is read at each launch.
+With SIMULATED_KERNELS=triton it does not. The variable is read at each launch. Torch always stands in for the
+rectifier, which runs at every layer of every attack step.
 """
 
 import os
@@ -34,7 +35,8 @@ def _either(real, stand_in):
 
 
 def install():
-    from fastaug.kernels.triton import backend
+    from fastaug.kernels.rectifier import in_torch
+    from fastaug.kernels.triton import backend, rectifier
 
     interpret = InterpretedFunction.run
 
@@ -46,3 +48,4 @@ def install():
     backend.execute = _either(backend.execute, _numba_pass)
     backend.frame = _either(backend.frame, _numba_pass)
     backend.mix = _either(backend.mix, _numba_mix)
+    rectifier.rectify = in_torch

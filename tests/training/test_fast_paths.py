@@ -103,7 +103,7 @@ def test_a_broken_path_is_dropped(breaker, how, dropped, kept, plain, tmp_path, 
         assert found == pytest.approx(expected, rel=5e-3)
 
 
-@pytest.mark.parametrize("compiled_seconds", [0.5, 2.0])
+@pytest.mark.parametrize("compiled_seconds", [500.0, 2000.0])
 def test_a_long_run_keeps_the_faster_of_folding_and_compiling(
     compiled_seconds, tmp_path, monkeypatch, caplog
 ):
@@ -111,13 +111,19 @@ def test_a_long_run_keeps_the_faster_of_folding_and_compiling(
 
     def scripted(step, batch, *, graphs, compile):
         assert timed(step, batch, graphs=graphs, compile=compile) > 0
-        return compiled_seconds if compile else 1.0
+        return compiled_seconds if compile else 1000.0
 
     monkeypatch.setattr(learner, "_STEPS_WORTH_COMPILING", 1)
     monkeypatch.setattr(selfcheck, "_seconds", scripted)
     settings = fa.train(out=tmp_path, **TINY).settings()
     assert settings["graphs"] and not [each for each in caplog.records if each.levelname == "WARNING"]
-    assert settings["compile"] == (compiled_seconds < 1 and torch.cuda.get_device_capability() >= (8, 0))
+    assert settings["compile"] == (compiled_seconds < 1000 and torch.cuda.get_device_capability() >= (8, 0))
+
+
+def test_a_run_of_many_quick_steps_is_not_compiled(tmp_path, monkeypatch):
+    monkeypatch.setattr(learner, "_STEPS_WORTH_COMPILING", 1)
+    monkeypatch.setattr(selfcheck, "compile_problem", lambda *_: pytest.fail("it would outlast the run"))
+    assert not fa.train(out=tmp_path, method="standard", limit=10, epochs=1).settings()["compile"]
 
 
 def test_nothing_is_compiled_where_triton_cannot_run(tmp_path, monkeypatch):

@@ -7,10 +7,11 @@ from torch import Tensor
 from fastaug.attacks.ball import Ball
 from fastaug.attacks.pgd import PGD
 from fastaug.common.extras import require
+from fastaug.common.precision import in_tf32
 from fastaug.common.progress import counting
 from fastaug.common.ranks import own_share
 from fastaug.evaluation.measures.trials import ANY_CLASS, Phase, Trial
-from fastaug.evaluation.network import Network
+from fastaug.evaluation.network import Network, within_top
 from fastaug.evaluation.samples import Chunk, Samples, collect
 from fastaug.kernels.draws import derive_seed
 
@@ -26,7 +27,16 @@ def paper_examples(name: str, network: Network, batch: Chunk, eps: float, norm: 
     steps, loss = PAPER_ATTACKS[name]
     step_size = eps * _STEP_SHARES[norm] if steps > 1 else eps
     attack = PGD(eps, step_size, steps, loss, norm=norm, random_start=steps > 1)
-    return attack(network, batch.images, batch.labels, draws=batch.draws(seed, name))
+    with in_tf32(batch.images.device):
+        return attack(network, batch.images, batch.labels, draws=batch.draws(seed, name))
+
+
+def clean_and_fgsm(network: Network, batch: Chunk, eps: float, norm: str, seed: int) -> Tensor:
+    """A column for each. FGSM's own pass is over the clean images, so it serves if it is in true fp32."""
+    seen: list[Tensor] = []
+    with network.register_forward_hook(lambda _, inputs, logits: seen.append(logits.detach())):
+        examples = paper_examples("fgsm", network, batch, eps, norm, seed)
+    return torch.stack([within_top(seen[0], batch.labels), network.passes(examples, batch)], 1)
 
 
 def survives_unbounded(network: Network, batch: Chunk) -> Tensor:
