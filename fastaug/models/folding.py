@@ -1,5 +1,6 @@
 """A faster model for an attack, during which the weights are constant and BN is an affine map."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -48,14 +49,30 @@ def _preact_block(block: Any) -> Layer:
     kind = nn.ReLU if type(block.relu1) is nn.ReLU else nn.SiLU
     _plain(block.relu1, kind)
     _plain(block.relu2, kind)
-    rectifying = Activation(_plain(block.norm1, nn.BatchNorm2d)) if kind is nn.ReLU else None
     first = _chain((_plain(block.conv1, nn.Conv2d), block.norm2, block.relu2))
-    second = Convolution(_plain(block.conv2, nn.Conv2d))
-    shortcut = None if block.shortcut is None else Convolution(_plain(block.shortcut, nn.Conv2d))
+    second, projection = Convolution(_plain(block.conv2, nn.Conv2d)), block.shortcut
+    if projection is not None and (*_plain(projection, nn.Conv2d).kernel_size, *projection.padding) != (
+        1,
+        1,
+        0,
+        0,
+    ):
+        raise _Unusual
+    activation = None
+    if kind is nn.ReLU:
+        activation = Activation(_plain(block.norm1, nn.BatchNorm2d), projection and projection.stride)
+        if projection is not None:
+            projection = copy.copy(projection)
+            projection.stride = 1, 1  # the activation has taken its strides
+    shortcut = (lambda x: x) if projection is None else Convolution(projection)
 
     def forward(x: Tensor) -> Tensor:
-        activated, x = rectifying(x) if rectifying else (F.silu(block.norm1(x)), x)
-        return second(first(activated), x if shortcut is None else shortcut(activated))
+        if activation:
+            activated, start = activation(x)
+        else:
+            activated = F.silu(block.norm1(x))
+            start = x if projection is None else activated
+        return second(first(activated), shortcut(start))
 
     return forward
 

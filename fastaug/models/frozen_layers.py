@@ -92,11 +92,13 @@ class _Finished(torch.autograd.Function):
 class Activation:
     """A BN that follows no convolution, and its ReLU. Only convolutions may read the result.
 
-    It also hands back its input, so that the gradient of a shortcut from there is added in the same pass.
+    It also gives what a shortcut starts from: its input, or with a `stride` every so many pixels of its
+    result. The shortcut's gradient then needs no pass of its own over the whole batch.
     """
 
-    def __init__(self, norm: Any) -> None:
+    def __init__(self, norm: Any, stride: tuple[int, int] | None) -> None:
         self.norm = norm
+        self.pixels: Any = None if stride is None else (..., *(slice(None, None, step) for step in stride))
 
     @cached_property
     def scale_and_shift(self) -> tuple[Tensor, Tensor]:
@@ -115,12 +117,14 @@ class _Activated(torch.autograd.Function):
         else:
             y, scale = layer.norm(x).relu_(), scale.to(x.dtype)
         context.save_for_backward(y, scale)
-        context.set_materialize_grads(False)
-        return y, x
+        context.pixels = layer.pixels
+        return y, x if layer.pixels is None else y[layer.pixels].clone()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor, of_shortcut: Tensor | None) -> tuple[Tensor, None]:
+    def backward(context: Any, gradient: Tensor, of_shortcut: Tensor) -> tuple[Tensor, None]:
+        """It may overwrite `gradient`, which a convolution has just made."""
         y, scale = context.saved_tensors
-        return rectified(
-            gradient, gate=y, scale=scale, addend=of_shortcut
-        ), None  # a convolution made it anew
+        if context.pixels is None:
+            return rectified(gradient, gate=y, scale=scale, addend=of_shortcut), None
+        gradient[context.pixels].add_(of_shortcut)
+        return rectified(gradient, gate=y, scale=scale), None

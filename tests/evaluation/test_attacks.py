@@ -79,6 +79,22 @@ def test_each_paper_attack_breaks_the_images_that_a_plain_loop_breaks(trained, s
     assert result[name] == expected.mean()
 
 
+@pytest.mark.parametrize("measure", ["fgsm", "pgd10"])
+def test_a_paper_attack_may_search_in_tf32_but_is_judged_without(trained, measure, device):
+    passes = []  # over the whole batch: whether it has a gradient, and whether TF32 is allowed
+
+    def note(_, inputs):
+        if len(inputs[0]) == len(IMAGES):
+            passes.append((inputs[0].requires_grad, torch.backends.cudnn.allow_tf32))
+
+    model = copy.deepcopy(trained).to(device)
+    model.register_forward_pre_hook(note)
+    fa.evaluate(model, DATA, measures=[measure], batch_size=len(IMAGES))
+    tf32 = device.type == "cuda" and torch.cuda.get_device_capability() >= (8, 0)
+    clean = [(False, False)] * (tf32 or measure != "fgsm")  # or else FGSM's own pass serves
+    assert passes == [*clean, *[(True, tf32)] * (1 if measure == "fgsm" else 10), (False, False)]
+
+
 def test_transfer_tries_the_other_models_pgd10_examples(trained):
     other = convnet(*DATA, seed=1)
     result = fa.evaluate(trained, DATA, measures=["transfer", "pgd10"], transfer_from={"other": other})

@@ -23,6 +23,7 @@ def projection(inputs, outputs, stride):
 BLOCKS = {
     "preact": lambda: PreActBlock(16, 16, 1),
     "preact, strided": lambda: PreActBlock(16, 24, 2),
+    "preact, widened": lambda: PreActBlock(16, 24, 1),
     "preact with SiLU": lambda: PreActBlock(16, 24, 2, nn.SiLU),
     "basic": lambda: BasicBlock(16, 16),
     "basic, strided": lambda: BasicBlock(16, 24, 2, projection(16, 24, 2)),
@@ -126,6 +127,7 @@ CHANGES = {
     "no statistics": lambda block: setattr(block, "norm2", nn.BatchNorm2d(16, track_running_stats=False)),
     "reflection": lambda block: setattr(block.conv2, "padding_mode", "reflect"),
     "a parametrisation": lambda block: nn.utils.parametrizations.weight_norm(block.conv1),
+    "a wider shortcut": lambda block: setattr(block, "shortcut", nn.Conv2d(16, 16, 3, padding=1)),
     "a subclass": lambda block: setattr(block, "__class__", Doubled),
     "a patched layer": lambda block: setattr(block.conv2, "forward", lambda x: 2 * x),
     "a patched block": lambda block: setattr(block, "forward", lambda x: 2 * x),
