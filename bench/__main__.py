@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import multiprocessing
 import os
 import re
 import subprocess
@@ -109,6 +110,7 @@ def main() -> int:
     if os.environ.get("SIMULATED_CUDA") and not options.tiny:
         parser.error("a simulated device has no speed to measure; add --tiny")
 
+    multiprocessing.set_start_method("fork")  # with which the peers' workers start soonest
     if options.no_autotune:
         training.COMPILE_MODES["cuda"].remove("max-autotune")
     seconds, out = _SECONDS if options.seconds is None else options.seconds, options.out or tables.RESULTS

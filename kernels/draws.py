@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from fastaug.kernels.device_tables import constant
 from fastaug.kernels.dispatch import default_backend
 
 Range = tuple[float, float]
-_Method = TypeVar("_Method", bound=Callable[..., Tensor])
 MULTIPLIERS = (-0x61C8864680B583EB, -0x2E4AB5CD2E6D12FD, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15)
 BOX_TRIES = 10  # at a random box that fits, as in torchvision
 QUANTILE_BITS = 14  # erasing draws among 2 ** this quantiles of N(0, 1), which reach to four sigmas
@@ -74,7 +73,7 @@ def _kernels(module: str) -> Any:
     return importlib.import_module(f"fastaug.kernels.{module}")
 
 
-def _compiled_on_cpu(method: _Method) -> _Method:
+def _compiled_on_cpu[Method: Callable[..., Tensor]](method: Method) -> Method:
     """On a CPU, the function of this name in `numba/draws.py` stands in for the method, which defines it."""
     name = method.__name__
 
@@ -87,7 +86,7 @@ def _compiled_on_cpu(method: _Method) -> _Method:
         ids = np.ascontiguousarray(draws.ids.numpy())
         return torch.from_numpy(getattr(_kernels("numba.draws"), name)(draws.seed, ids, *arguments))
 
-    return cast(_Method, either)
+    return cast(Method, either)
 
 
 @dataclass(slots=True)

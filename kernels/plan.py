@@ -7,7 +7,7 @@ from copy import copy
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -194,10 +194,7 @@ class MixPlan:
     shares: Tensor | None = None  # (N,) float32, with `boxes`: the mean of each image's mask, for its target
 
 
-AnyPlan = TypeVar("AnyPlan", bound=Plan | FramePlan | MixPlan)
-
-
-def moved(plan: AnyPlan, device: torch.device) -> AnyPlan:
+def moved[AnyPlan: Plan | FramePlan | MixPlan](plan: AnyPlan, device: torch.device) -> AnyPlan:
     """A copy of `plan` with its tensors on `device`."""
     result = copy(plan)
     for field in fields(plan):

@@ -4,9 +4,7 @@ import atexit
 import weakref
 from collections.abc import Generator
 from contextlib import suppress
-from typing import TypeVar
 
-_Iteration = TypeVar("_Iteration", bound=Generator)
 _iterations: weakref.WeakSet[Generator] = weakref.WeakSet()
 
 
@@ -16,7 +14,7 @@ def _close_iterations() -> None:
             iteration.close()
 
 
-def closed_at_exit(iteration: _Iteration) -> _Iteration:
+def closed_at_exit[Iteration: Generator](iteration: Iteration) -> Iteration:
     """Left to itself, Python would close it only after tearing down modules that closing needs."""
     _iterations.add(iteration)
     atexit.unregister(_close_iterations)

@@ -18,7 +18,7 @@ from fastaug.kernels.plan import FramePlan, Size
 from fastaug.pipelines.order import Epoch, Request
 from fastaug.pipelines.sources.base import Source
 
-Batches = Generator[tuple[Tensor, Tensor], None, None]
+Batches = Generator[tuple[Tensor, Tensor]]
 BatchTransform = Callable[[Tensor], Tensor]
 BatchMixer = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 

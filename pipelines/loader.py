@@ -281,7 +281,7 @@ class Loader:
             dist.broadcast_object_list(seeds, src=0)
         self.seed = seeds[0]
 
-    def _epoch(self) -> Generator[tuple[Tensor, Tensor, Draws], None, None]:
+    def _epoch(self) -> Generator[tuple[Tensor, Tensor, Draws]]:
         assembly, sharding = self._assembly, self._promises()
         assembly.begin_epoch(self._wishes())
         number, position = self._start()
@@ -311,11 +311,11 @@ class Loader:
         if self._next is following:
             self._reached = following
 
-    def with_draws(self) -> Generator[tuple[Tensor, Tensor, Draws], None, None]:
+    def with_draws(self) -> Generator[tuple[Tensor, Tensor, Draws]]:
         """An epoch of (images, labels, the batch's draws), for a method that goes on drawing."""
         return closed_at_exit(self._epoch())
 
-    def _pairs(self) -> Generator[Any, None, None]:
+    def _pairs(self) -> Generator[Any]:
         with closing(self.with_draws()) as batches:
             for images, labels, _ in batches:
                 yield images if labels is None or self._assembly.yields_no_labels else (images, labels)

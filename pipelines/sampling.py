@@ -177,7 +177,7 @@ class Sampling:
         """This rank's part of an epoch's order, from `position` on."""
         order, (rank, ranks) = self._order(seed, epoch), self.own_shard or (0, 1)
         places = np.array(sharding.places(len(order), position // ranks), np.int64)
-        padded = np.arange(max(len(order), places.max(initial=-1) + 1))  # a rank's last place may wrap round
+        padded = np.arange(max(len(order), int(places.max(initial=-1)) + 1))  # a last place may wrap round
         if order.sizes is None:
             indices, ends = order.indices.take(padded, mode="wrap"), None
         else:

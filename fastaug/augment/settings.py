@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import Enum
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from torch import nn
 
@@ -11,20 +11,19 @@ from fastaug.augment.ops import INTERPOLATIONS
 from fastaug.common import checks
 from fastaug.kernels.dispatch import check_backend
 
-_Value = TypeVar("_Value")
 Interpolation = str | int | Enum
 _ALIASES = {0: "nearest", 2: "bilinear", 3: "bicubic", "nearest-exact": "nearest"}
 
 
-class Setting(Generic[_Value]):
+class Setting[Value]:
     """In the body of a `Configurable`: the attribute holds `check(its name, what was assigned, *limits)`."""
 
-    def __init__(self, check: Callable[..., _Value], *limits: Any) -> None:
+    def __init__(self, check: Callable[..., Value], *limits: Any) -> None:
         self.check, self.limits = check, limits
 
     if TYPE_CHECKING:  # at run time it is a plain attribute, which is quicker to read
 
-        def __get__(self, instance: Any, owner: Any = None) -> _Value: ...
+        def __get__(self, instance: Any, owner: Any = None) -> Value: ...
 
         def __set__(self, instance: Any, value: Any) -> None: ...
 
@@ -36,7 +35,7 @@ class Configurable(nn.Module):
         super().__setattr__(name, value)
 
 
-def optional(check: Callable[..., _Value]) -> Callable[..., _Value | None]:
+def optional[Value](check: Callable[..., Value]) -> Callable[..., Value | None]:
     return lambda name, value, *limits: None if value is None else check(name, value, *limits)
 
 

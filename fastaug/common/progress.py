@@ -6,11 +6,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 from fastaug.common.ranks import is_main
 
-Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 30
 logger = logging.getLogger("fastaug")
 
@@ -61,7 +59,7 @@ def counting(title: str, total: int) -> Iterator[Callable[[], None]]:
         yield advance
 
 
-def tracked(items: Iterable[Item], title: str, total: int | None = None) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], title: str, total: int | None = None) -> Iterator[Item]:
     """The items, with progress. `total` is needed where they have no length."""
     with counting(title, len(items) if isinstance(items, Sized) else total or 0) as advance:
         for item in items:

@@ -6,14 +6,13 @@ import os
 import pickle
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-T = TypeVar("T")
 _host_groups: WeakValueDictionary[object, Any] = WeakValueDictionary()  # weak: they go when torch ends them
 
 
@@ -88,7 +87,7 @@ def own_share() -> dict[str, int]:
     return {"rank": dist.get_rank() if has_group() else 0, "world_size": world_size()}
 
 
-def from_all_ranks(value: T) -> list[T]:
+def from_all_ranks[T](value: T) -> list[T]:
     """Each rank's value, in the order of the ranks."""
     values = [value] * world_size()
     if len(values) > 1:
@@ -96,7 +95,7 @@ def from_all_ranks(value: T) -> list[T]:
     return values
 
 
-def from_first_rank(function: Callable[[], T]) -> T:
+def from_first_rank[T](function: Callable[[], T]) -> T:
     """Only the first rank calls `function`. Every rank returns its result, or raises its exception."""
     if world_size() == 1:
         return function()

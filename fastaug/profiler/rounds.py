@@ -25,7 +25,7 @@ _PREFETCHED_BURSTS, _LONGEST_PAUSE = 3, 2.0
 class Route:
     """Where batches come from, and what is done with each."""
 
-    epoch: Callable[[], Generator[Batch, None, None]]  # starts a new one
+    epoch: Callable[[], Generator[Batch]]  # starts a new one
     length: int | None = None  # of an epoch, in batches
     consume: Callable[[Batch], object] | None = None
     lockstep: bool = False  # whether `consume` waits for the other ranks
@@ -37,7 +37,7 @@ def synchronize(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def endless(route: Route) -> Generator[tuple[Batch, bool], None, None]:
+def endless(route: Route) -> Generator[tuple[Batch, bool]]:
     """Each batch, and whether it begins an epoch. Only an empty epoch ends it."""
     count = 1
     while count:

@@ -66,7 +66,7 @@ class OwnLoader:
                 raise ValueError("the loader gives no batches")
         self.first, self.start_up = first.images, perf_counter() - start
 
-    def epoch(self) -> Generator[Batch, None, None]:
+    def epoch(self) -> Generator[Batch]:
         """On the device, as a pipeline's batches are."""
         for batch in self._loader:
             if (images := _images_in(batch)) is None:
@@ -78,7 +78,7 @@ class OwnLoader:
             ids = torch.arange(start, start + len(images), device=self._device)
             yield _unlabelled(images.to(self._device, non_blocking=True), ids)
 
-    def for_step(self, most: int) -> Generator[Batch, None, None]:
+    def for_step(self, most: int) -> Generator[Batch]:
         """As floats, in pieces of up to `most` images. BN may refuse a last piece of one."""
         with closing(self.epoch()) as batches:
             for batch in batches:

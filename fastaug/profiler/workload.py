@@ -131,7 +131,7 @@ class Workload:
         """One batch on the device, under ever new ids, since what is drawn changes the work."""
         batch, numbers = self.feed(MEMORY, self.backend, batch_size).first_batch(), count()
 
-        def epoch() -> Generator[Batch, None, None]:
+        def epoch() -> Generator[Batch]:
             for number in numbers:
                 yield replace(batch, draws=Draws(0, batch.draws.ids + number * len(batch.draws.ids)))
 

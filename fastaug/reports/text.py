@@ -3,9 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import PurePosixPath, PureWindowsPath
-from typing import TypeVar
 
-Item = TypeVar("Item")
 _UNPRINTABLE = {"Cc", "Cs", "Cn", "Zl", "Zp"}  # Cs: the bytes of a file name that is not UTF-8
 _REORDERING = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
@@ -41,7 +39,7 @@ def numbers(runs: Iterable[int]) -> str:
     return ", ".join(f"{each[0]} to {each[-1]}" if len(each) > 2 else ", ".join(each) for each in labels)
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     """The items of equal key together, in the order of first appearance."""
     groups: dict[Hashable, list[Item]] = {}
     for item in items:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -17,7 +17,6 @@ from fastaug.models.by_name import is_import_path, model_named
 from fastaug.pipelines.presets import Preprocessing
 from fastaug.runs import tensor_files, upgrade
 
-T = TypeVar("T")
 FORMAT_VERSION = 3
 _NEEDED_SETTINGS = ("model", "classes", "channels", "data", "size", "eps")
 
@@ -74,7 +73,7 @@ class Run:
     def __repr__(self) -> str:
         return f"Run({os.fspath(self)!r})"
 
-    def _read(self, reader: Callable[[], T]) -> T:
+    def _read[T](self, reader: Callable[[], T]) -> T:
         return from_first_rank(reader) if self._together else reader()
 
     def settings(self) -> dict[str, Any]:

@@ -24,9 +24,7 @@ from fastaug.training.settings.options import RunSpec
 _UNLABELLED_PER_LABELLED = 7
 
 
-def _from_step(
-    loader: Loader, step: int, endless: bool
-) -> Generator[tuple[Tensor, Tensor, Draws], None, None]:
+def _from_step(loader: Loader, step: int, endless: bool) -> Generator[tuple[Tensor, Tensor, Draws]]:
     loader.seek(step)
     yield from loader.with_draws()
     while endless:
@@ -40,7 +38,7 @@ class Feed:
         self.loader, self._labelled = next(iter(views.values())), labelled
         self.loaders = ({} if labelled is None else {"labelled": labelled}) | views
 
-    def batches(self, step: int) -> Generator[Batch, None, None]:
+    def batches(self, step: int) -> Generator[Batch]:
         """From this step of the whole training to the end of its epoch."""
         with ExitStack() as stack:
             streams = [
@@ -85,7 +83,7 @@ class WithExtra(Feed):
         pairs = zip(own.chunk(self._parts), extra.chunk(self._parts), strict=True)
         return torch.cat([part for pair in pairs for part in pair])
 
-    def batches(self, step: int) -> Generator[Batch, None, None]:
+    def batches(self, step: int) -> Generator[Batch]:
         with (
             closing(_from_step(self.loader, step, endless=False)) as own,
             closing(_from_step(self._extra, step, endless=True)) as extra,

@@ -5,14 +5,12 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from fastaug.common.ranks import summed, world_size
 
-Item = TypeVar("Item")
 _SECONDS_BETWEEN_READINGS = 0.5  # a reading makes the host wait, and so also bounds how far it runs ahead
 
 
@@ -54,12 +52,12 @@ class Meter:
         self._unread: list[Tensor] = []
         self._waits: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
 
-    def timing(self, batches: Iterable[Item]) -> Iterator[Item]:
+    def timing[Item](self, batches: Iterable[Item]) -> Iterator[Item]:
         iterator = iter(batches)
         while (batch := self._next(iterator)) is not None:
             yield batch
 
-    def _next(self, iterator: Iterator[Item]) -> Item | None:
+    def _next[Item](self, iterator: Iterator[Item]) -> Item | None:
         if self._stream is None:
             asked_at = time.perf_counter()
             batch = next(iterator, None)

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,21 +21,19 @@ from nvidia.dali.plugin.pytorch.torch_utils import to_torch_tensor
 from torch import Tensor
 
 Node = Any  # DALI's DataNode: a batch that the graph will compute
-Feed = TypeVar("Feed")
-Part = TypeVar("Part")
 # The operators that an `if` becomes under `enable_conditionals`, which would rewrite our source to call them.
 _branching = fn._conditional  # type: ignore[attr-defined]
 
 
 @dataclass(frozen=True)
-class Scope(Generic[Feed]):
+class Scope[Feed]:
     """Where operators are being added: to the whole batch, or to the samples that take a branch."""
 
     feed: Callable[[], Feed]  # the example while the graph is defined, and then each batch's
     on_gpu: bool
     predicate: Node = None
 
-    def part(self, read: Callable[[Feed], Part]) -> Scope[Part]:
+    def part[Part](self, read: Callable[[Feed], Part]) -> Scope[Part]:
         return Scope(lambda: read(self.feed()), self.on_gpu, self.predicate)
 
     def argument(self, read: Callable[[Feed], Any], layout: str | None = None) -> Node:
@@ -74,7 +72,7 @@ class Scope(Generic[Feed]):
         return node if self.predicate is None else _branching.split(node, predicate=self.predicate)[0]
 
 
-class Graph(Generic[Feed]):
+class Graph[Feed]:
     """A DALI pipeline with one output. Batches come out in the order that they were submitted."""
 
     def __init__(

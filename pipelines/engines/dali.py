@@ -156,7 +156,7 @@ class DaliPipeline:
             images = apply(scope.part(lambda feed: feed.mix), images, images.levels)
         return images.node
 
-    def _feeds(self, epoch: Epoch) -> Generator[Feed, None, None]:
+    def _feeds(self, epoch: Epoch) -> Generator[Feed]:
         job = self.job
 
         def groups() -> Iterator[tuple[Request, list[Callable[[], list[Sample]]]]]:
@@ -168,7 +168,7 @@ class DaliPipeline:
             for request, parts in batches:
                 yield self.feed(request, [sample for part in parts for sample in part])
 
-    def _results(self, epoch: Epoch) -> Generator[tuple[Feed, Any], None, None]:
+    def _results(self, epoch: Epoch) -> Generator[tuple[Feed, Any]]:
         """Each feed with what the graph made of it, while DALI works on the next."""
         job = self.job
         settings = (min(epoch.batch_size, max(len(job.samples), len(epoch.indices))), job.threads, job.device)
@@ -195,7 +195,7 @@ class DaliPipeline:
                 samples = dali_files.read(job, queue[0].request.indices, pass_jpeg=False)
                 queue[0] = replace(queue[0], samples=samples, retried=True)
 
-    def _tensors(self, results: Iterator[tuple[Feed, Any]]) -> Generator[tuple[Feed, Tensor], None, None]:
+    def _tensors(self, results: Iterator[tuple[Feed, Any]]) -> Generator[tuple[Feed, Tensor]]:
         job = self.job
 
         def groups() -> Iterator[tuple[tuple[Feed, Tensor], list[Callable[[], None]]]]:

@@ -1,5 +1,6 @@
 """The `workers` pipeline: DataLoader's own worker processes call a Dataset, each for a whole batch."""
 
+import multiprocessing
 import pickle
 import traceback
 from collections.abc import Callable, Generator
@@ -107,6 +108,9 @@ class WorkersPipeline:
 
     def _loader(self) -> DataLoader:
         job, options = self.job, dict(self.job.worker_options)
+        # Python's own default would pickle the Dataset, and have each worker import torch in each epoch.
+        if multiprocessing.get_start_method(allow_none=True) != "spawn":
+            options.setdefault("multiprocessing_context", "fork")
         return DataLoader(
             self._batches,  # type: ignore[arg-type]
             batch_size=None,
@@ -120,7 +124,7 @@ class WorkersPipeline:
             **options,
         )
 
-    def _from_workers(self, tasks: list[_Task], seed: int) -> Generator[Any, None, None]:
+    def _from_workers(self, tasks: list[_Task], seed: int) -> Generator[Any]:
         loader: Any = self._idle or self._loader()
         self._idle, loader.sampler[:] = None, tasks  # an iteration that begins meanwhile gets other workers
         loader.generator.manual_seed(seed)

@@ -89,7 +89,7 @@ class _Block:
         samples = self._job.samples
         return indices if len(samples) == len(self._job.source) else samples.searchsorted(indices)
 
-    def _load(self, loads: Epoch) -> Generator[int, None, None]:
+    def _load(self, loads: Epoch) -> Generator[int]:
         """Read these samples in order, and say how many each step has added."""
         job = self._job
         with closing(framed_batches(job, loads)) as framed:
@@ -110,7 +110,7 @@ class _Block:
         if loads := _in_loads(self._job, np.unique(indices[self._missing[self.rows(indices)]])):
             _run_through(self._load(loads), self._job, loads)
 
-    def arrivals(self, epoch: Epoch) -> Generator[None, None, None]:
+    def arrivals(self, epoch: Epoch) -> Generator[None]:
         """Yield once for each batch, when its samples are there."""
         missing, loaded = self._missing[self.rows(epoch.indices)], 0
         needed = np.add.reduceat(missing, epoch.bounds[:-1], dtype=int).cumsum()

@@ -55,7 +55,7 @@ class Buffer:
         return images
 
 
-def framed_batches(job: Job, epoch: Epoch) -> Generator[tuple[Request, Tensor], None, None]:
+def framed_batches(job: Job, epoch: Epoch) -> Generator[tuple[Request, Tensor]]:
     """Framed uint8 (N, C, H, W) batches on the device. Each is valid until the next is asked for."""
     side_stream = side_stream_for(job.device)
     largest = min(epoch.batch_size, len(epoch.indices))

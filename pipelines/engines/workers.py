@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from fastaug.pipelines.decode.frames import filters_of, frame_all
 from fastaug.pipelines.job import Job
 from fastaug.pipelines.order import Request
 
-Key = TypeVar("Key")
-Result = TypeVar("Result")
 _THREAD_NAME = "fastaug-decode"
 
 
@@ -26,7 +23,7 @@ def even_parts(count: int, threads: int, longest: int | None = None) -> list[sli
     return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def run_ahead(
+def run_ahead[Key, Result](
     groups: Iterable[tuple[Key, Sequence[Callable[[], Result]]]], threads: int, ahead: int
 ) -> Generator[tuple[Key, list[Result]], None, None]:
     """Run each group's tasks on threads and yield the results in order, `ahead` groups behind."""

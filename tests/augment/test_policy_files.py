@@ -115,7 +115,7 @@ MISTAKES = {
     "'layers' appears twice": '{"layers": [], "layers": []}',
     "not JSON at line 2, column 3": '[[["Invert", 1]\n  ["Flip", 1]]]',
     "not JSON in UTF-8": b"\x93NUMPY",
-    "not JSON in UTF-8: maximum recursion": "[" * 100_000,
+    "not JSON in UTF-8: .*while decoding a JSON array": "[" * 100_000,
     "at most 4 MiB": " " * (5 << 20),
 }
 

@@ -11,8 +11,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import fastaug as fa
 from fastaug.augment import tracing
 from tests.kernels.samples import noise
+from tests.torchscript import script, trace
 
-pytestmark = pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore:`torch.jit.*deprecated")
+pytestmark = pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore:`torch.jit")
 MEAN, STD = [0.5, 0.4, 0.3], [0.2, 0.3, 0.4]
 ANY_COUNT = ({0: torch.export.Dim("count")},)
 
@@ -23,7 +24,7 @@ def compiled(model, example, **options):
 
 
 FREEZING = {
-    "trace": lambda model, example: torch.jit.trace(model, example),
+    "trace": lambda model, example: trace(model, example),
     "export": lambda model, example: torch.export.export(
         model, (example,), dynamic_shapes=ANY_COUNT
     ).module(),
@@ -77,24 +78,24 @@ def test_a_trace_gives_what_a_call_gives(transform, shape, dtype):
     levels = noise(4, 3, 17, 12).flatten()[: 2 * torch.Size(shape).numel()].view(2, *shape)
     example, images = levels if dtype == torch.uint8 else (levels / 255).to(dtype)
     bound = 1 if dtype == torch.uint8 and isinstance(transform, fa.Resize) else 2e-3
-    traced = torch.jit.trace(transform, example)
+    traced = trace(transform, example)
     torch.testing.assert_close(traced(images), transform(images), rtol=0, atol=bound)
 
 
 def test_a_trace_takes_another_image_size_only_where_that_is_right():
     example, images = torch.rand(1, 3, 8, 8), torch.rand(1, 3, 9, 14)
     free = fa.Compose([fa.Resize((6, 6)), fa.CenterCrop(4), fa.Normalize(MEAN, STD)])
-    torch.testing.assert_close(torch.jit.trace(free, example)(images), free(images))
+    torch.testing.assert_close(trace(free, example)(images), free(images))
     for bound in (fa.Resize(6), fa.CenterCrop(4)):
         with pytest.raises(RuntimeError, match="must match the existing size"):
-            torch.jit.trace(bound, example)(images)
+            trace(bound, example)(images)
 
 
 def test_a_trace_refuses_levels_for_floats_and_floats_for_levels():
     levels = noise(1, 3, 4, 4)
     for example, images in ((levels, levels / 255), (levels / 255, levels)):
         with pytest.raises(RuntimeError, match="different dtypes"):
-            torch.jit.trace(fa.Normalize(MEAN, STD), example)(images)
+            trace(fa.Normalize(MEAN, STD), example)(images)
 
 
 @pytest.mark.parametrize("way", [*FREEZING, "script"])
@@ -109,7 +110,7 @@ def test_a_trace_refuses_levels_for_floats_and_floats_for_levels():
 def test_other_transforms_refuse_to_be_frozen(model, name, way):
     images = torch.rand(2, 3, 3, 4, 4) if way == "vmap" else torch.rand(2, 3, 4, 4)
     with pytest.raises(Exception, match=f"{name} cannot run under torch"):
-        (torch.jit.script(model) if way == "script" else FREEZING[way](model, images))(images)
+        (script(model) if way == "script" else FREEZING[way](model, images))(images)
 
 
 @pytest.mark.parametrize("way", [compiled, WAYS["fx"]])

@@ -14,6 +14,7 @@ from fastaug.evaluation import describe
 from fastaug.evaluation.network import weights_digest
 from fastaug.models.outputs import logits_of
 from tests.evaluation.problems import EPS, Linear, problem, truly_robust
+from tests.torchscript import freeze, script, trace
 from tests.training.models import seeded
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit", "ignore::torch.jit.TracerWarning")
@@ -53,8 +54,8 @@ KINDS = {
     "a mapping": lambda: Then(lambda z: {"features": -z, "logits": z}),
     "an object": lambda: Then(lambda z: SimpleNamespace(logits=z)),
     "a tuple of one": lambda: Then(lambda z: (z,)),
-    "frozen": lambda: torch.jit.freeze(torch.jit.script(PLAIN)),
-    "traced, with a sigmoid": lambda: torch.jit.trace(KINDS["a sigmoid"](), PIXELS),
+    "frozen": lambda: freeze(script(PLAIN)),
+    "traced, with a sigmoid": lambda: trace(KINDS["a sigmoid"](), PIXELS),
     "exported": lambda: exported(PLAIN),
     "exported for any batch": lambda: exported(PLAIN, dynamic_shapes=({0: torch.export.Dim.AUTO},)),
 }
@@ -85,7 +86,7 @@ def with_bn():
         (lambda: Then(lambda z: (1000 * z).softmax(1).log()), "rounded to 0 and 1"),
         (lambda: Then(lambda z: margin(100 * z).sigmoid()), "rounded to 0 and 1"),
         (lambda: Then(torch.detach), "no gradient"),
-        (lambda: torch.jit.trace(with_bn(), PIXELS, check_trace=False), "in training mode"),
+        (lambda: trace(with_bn(), PIXELS, check_trace=False), "in training mode"),
         (lambda: exported(with_bn()), "in training mode"),
         (lambda: torch.export.export(PLAIN, (PIXELS,)), r"pass its \.module\(\)"),
     ],
@@ -99,8 +100,8 @@ def test_a_refusal_names_the_cause(build, message):
 
 def test_graphs_with_bn_in_eval_mode_and_scripts_in_either_are_taken():
     model = seeded(with_bn)
-    expected, script = fa.PGD(seed=0)(model, *DATA), torch.jit.script(model)
-    for graph in (script, torch.jit.trace(model.eval(), PIXELS), exported(model)):
+    expected, scripted = fa.PGD(seed=0)(model, *DATA), script(model)
+    for graph in (scripted, trace(model.eval(), PIXELS), exported(model)):
         torch.testing.assert_close(fa.PGD(seed=0)(graph, *DATA), expected)
 
 
@@ -115,7 +116,7 @@ def test_saturated_probabilities_still_have_a_clean_accuracy():
 
 
 def test_attackers_are_told_apart_when_frozen_or_of_the_same_weights():
-    first, second = (torch.jit.freeze(torch.jit.script(Linear(s * PATTERNS).eval())) for s in (1, -1))
+    first, second = (freeze(script(Linear(s * PATTERNS).eval())) for s in (1, -1))
     assert weights_digest(first) != weights_digest(second)
     attackers = {"same": Then(torch.clone), "opposite": Then(torch.neg)}
     same, opposite = fa.evaluate(PLAIN, DATA, measures=["transfer"], transfer_from=attackers).transfer

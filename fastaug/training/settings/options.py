@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field, dataclass, field, fields
 from functools import partial
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 import torch
 
@@ -21,13 +21,12 @@ from fastaug.pipelines.engines.select import PIPELINES
 from fastaug.pipelines.presets import Preprocessing
 from fastaug.training.optimizer import OPTIMIZERS, SCHEDULES
 
-T = TypeVar("T")
 _FILTERS = ("bilinear", "bicubic", "nearest")
 Options = Mapping[str, Any]  # by the names of the fields below, without their groups
 Check = Callable[[str, Any], Any]  # of an option's name and value; returns the value in its one spelling
 
 
-def option(default: T, check: Check, meaning: str) -> T:
+def option[T](default: T, check: Check, meaning: str) -> T:
     return field(default=default, metadata={"check": check, "help": meaning})
 
 

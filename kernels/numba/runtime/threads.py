@@ -13,13 +13,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
 _PIXELS_PER_THREAD = 200_000  # passes over a pixel below which waking a thread costs more than it saves
 _FORKED_WITHOUT_EXEC = 0x40  # among Linux's flags of a process
-_Result = TypeVar("_Result")
 # Set beside decoders, from which the spinning team would take a core.
 spares_cores = ContextVar("spares_cores", default=False)
 
@@ -67,11 +65,11 @@ def _stand_in(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(1, thread_name_prefix="fastaug")
 
 
-def on_new_team(call: Callable[[], _Result]) -> _Result:
+def on_new_team[Result](call: Callable[[], Result]) -> Result:
     """`call()` for a stranded thread, on which torch's own operations would hang too."""
     inference, gradients = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
 
-    def in_same_mode() -> _Result:
+    def in_same_mode() -> Result:
         with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
             return call()
 
@@ -83,12 +81,12 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="fastaug")
 
 
-def split(kernel: Callable[[int, int], _Result], count: int, pixel_passes: int) -> list[_Result]:
+def split[Result](kernel: Callable[[int, int], Result], count: int, pixel_passes: int) -> list[Result]:
     """What `kernel(start, stop)` gives over `range(count)`, on threads other than the team."""
     threads = max(min(torch.get_num_threads(), count, count * pixel_passes // _PIXELS_PER_THREAD), 1)
     parts = iter(range(threads))
 
-    def work() -> list[_Result]:
+    def work() -> list[Result]:
         return [kernel(count * part // threads, count * (part + 1) // threads) for part in parts]
 
     others = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]

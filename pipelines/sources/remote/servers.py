@@ -5,13 +5,12 @@ import math
 import re
 import time
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 from fastaug.common import extras
 from fastaug.pipelines.sources.remote.urls import is_web, scrubbed, without_secrets
 
-Result = TypeVar("Result")
 PAUSES = (0.25, 0.5, 1, 2, 4, 8, 16)  # in seconds, between attempts that bring nothing
 _CONNECT_SECONDS, _SILENT_SECONDS = 15, 60
 _WEB_BLOCK, _BLOCK = 1 << 20, 16 << 20
@@ -48,8 +47,9 @@ def _opened(url: str) -> tuple[Any, str]:
     )
     client = {"timeout": timeout, "trust_env": True}  # the usual timeout ends any download after five minutes
     client |= fsspec.config.conf.get(protocol, {}).get("client_kwargs", {})
-    # Escapes stay as they are, since a signature covers them.
-    return fsspec.filesystem(protocol, encoded=True, client_kwargs=client), quote(url, "%/:?#[]@!$&'()*+,;=")
+    # Its own retries would multiply ours. Escapes stay as they are, since a signature covers them.
+    system = fsspec.filesystem(protocol, encoded=True, retries=0, client_kwargs=client)
+    return system, quote(url, "%/:?#[]@!$&'()*+,;=")
 
 
 def _explained(error: BaseException, url: str) -> Exception:
@@ -70,7 +70,7 @@ def _explained(error: BaseException, url: str) -> Exception:
     return Unreachable(f"cannot read {shown} ({reason})")
 
 
-def asked(question: Callable[[], Result], url: str) -> Result:
+def asked[Result](question: Callable[[], Result], url: str) -> Result:
     try:
         return question()
     except Exception as error:
@@ -78,7 +78,7 @@ def asked(question: Callable[[], Result], url: str) -> Result:
     raise failure  # out here, so that it does not carry the library's own error, which quotes the URL
 
 
-def persistently(question: Callable[[str], Result], url: str, seconds: float = math.inf) -> Result:
+def persistently[Result](question: Callable[[str], Result], url: str, seconds: float = math.inf) -> Result:
     """No new attempt starts after `seconds`."""
     deadline = time.monotonic() + seconds
     for pause in PAUSES:
@@ -113,7 +113,7 @@ def entries(url: str) -> dict[str, dict[str, Any]]:
     return {each["name"].rstrip("/").rpartition("/")[2]: each for each in inside}
 
 
-def blocks(url: str, start: int, stop: int, size: int) -> Generator[bytes, None, None]:
+def blocks(url: str, start: int, stop: int, size: int) -> Generator[bytes]:
     """The file's bytes from `start`. They may end before `stop`, or go on after it."""
     system, path = _opened(url)
     if not is_web(url):
