@@ -12,7 +12,6 @@ from fastaug.kernels.draws import Draws, derive_seed, uniform_in_torch
 from fastaug.kernels.masks import Recipe, Shape, seeds_for
 from fastaug.kernels.plan import (
     STEP_WIDTH,
-    AnyPlan,
     Border,
     Erase,
     Filter,
@@ -57,7 +56,7 @@ def _steps(chains: list[list[Step]]) -> Tensor:
     return torch.tensor(rows, dtype=torch.float64)
 
 
-def _without(kinds: Collection[Step], plan: AnyPlan) -> AnyPlan:
+def _without[AnyPlan: Plan | FramePlan | MixPlan](kinds: Collection[Step], plan: AnyPlan) -> AnyPlan:
     if not isinstance(plan, Plan) or plan.steps is None:
         return plan
     skipped = torch.isin(plan.steps[..., :1], torch.tensor(list(kinds)))
