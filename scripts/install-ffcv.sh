@@ -29,7 +29,7 @@ Libs: -lopencv_imgproc -lopencv_core
 EOF
 
 # What FFCV really imports. Its declared dependencies would add a second OpenCV that needs a display's libraries.
-# setuptools supplies distutils, which Python 3.12 dropped.
+# setuptools supplies distutils, which Python no longer has.
 "$python" -m pip install numba setuptools torch torchvision tqdm
 "$python" -c 'import cv2' 2> /dev/null || "$python" -m pip install opencv-python-headless
 PKG_CONFIG_PATH="$shim${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}" "$python" -m pip install --no-deps ffcv==1.0.2
