@@ -5,8 +5,8 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+"${PYTHON:-python$(cat "$root/.python-version")}" -m venv "$scratch/venv"
 cd "$scratch"
-"${PYTHON:-python3}" -m venv venv
 export PATH=$scratch/venv/bin:$PATH
 unset PYTHONDONTWRITEBYTECODE  # pip compiles nothing below, so the first import has to
 
