@@ -33,13 +33,21 @@ class Classifier(nn.Module):
         self.head = nn.Linear(width, num_classes)
         nn.init.zeros_(self.head.bias)
 
+    def _normalised(self, images: Tensor) -> Tensor:
+        mean, std = self.mean, self.std
+        if images.is_cpu and images.stride(1) == 1 and not torch.compiler.is_compiling():
+            # A whole row of each, or torch's inner loop would cover only one pixel's channels.
+            mean = mean.flatten().repeat(1, images.shape[3], 1).permute(2, 0, 1)
+            std = std.flatten().repeat(1, images.shape[3], 1).permute(2, 0, 1)
+        return (images - mean) / std
+
     def embed(self, images: Tensor) -> Tensor:
         if images.dtype == torch.uint8:
             images = (images / 255).to(self.mean.dtype)
         if images.ndim != 4 or images.shape[1] != self.mean.shape[0]:
             raise ValueError(f"images must have shape (N, {len(self.mean)}, H, W), not {tuple(images.shape)}")
         # Pooled channels-last, so that the gradient comes back in that layout. BN is far slower on another.
-        features = self.features((images - self.mean) / self.std).permute(0, 2, 3, 1)
+        features = self.features(self._normalised(images)).permute(0, 2, 3, 1)
         return features.mean((1, 2), dtype=self.head.weight.dtype)
 
     def classify(self, embedding: Tensor) -> Tensor:
