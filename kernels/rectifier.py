@@ -1,9 +1,37 @@
 """All that lies between two convolutions of a frozen network, forward or backward, in one pass on a GPU."""
 
+import logging
+from functools import cache
+
 import torch
 from torch import Tensor
 
 from fastaug.kernels.dispatch import default_backend
+
+logger = logging.getLogger("fastaug")
+
+
+def trial(device: torch.device) -> tuple[Tensor, Tensor]:
+    """What Triton gives on `device` and torch on the CPU, for whole numbers with which fp16 is exact."""
+    from fastaug.kernels.triton.rectifier import rectify
+
+    numbers = (torch.arange(3 * 13 * 11 * 48, device="cpu") ** 2 % 101 % 7 - 3).half()
+    values, gate, addend = numbers.view(3, 1, 13, 11, 48).permute(0, 1, 4, 2, 3)
+    parts = values, gate, numbers[:48], numbers[48:96], addend
+    rectify(found := torch.empty_like(values, device=device), *(each.to(device) for each in parts), relu=True)
+    in_torch(expected := torch.empty_like(values), *parts, relu=True)
+    return found.cpu(), expected
+
+
+@cache
+def _is_proven(device: torch.device) -> bool:
+    try:
+        if not torch.equal(*trial(device)):
+            raise ArithmeticError("its results are wrong")
+    except Exception as error:  # a compiler or a driver may raise anything
+        logger.warning("Attacks run a little slower, because their Triton kernel cannot be used: %s", error)
+        return False
+    return True
 
 
 def _fits(batch: Tensor) -> bool:
@@ -11,9 +39,8 @@ def _fits(batch: Tensor) -> bool:
 
 
 def is_fused(values: Tensor) -> bool:
-    return (
-        values.is_cuda and values.ndim == 4 and _fits(values) and default_backend(values.device) == "triton"
-    )
+    device = values.device
+    return values.is_cuda and _fits(values) and default_backend(device) == "triton" and _is_proven(device)
 
 
 def in_torch(out: Tensor, values: Tensor, *parts: Tensor | None, relu: bool) -> None:

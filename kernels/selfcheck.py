@@ -161,7 +161,6 @@ def _triton_results(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]
     from fastaug.kernels.numba.masks import fill_mask
     from fastaug.kernels.triton.draws import boxes, flat_dirichlet, hashes
     from fastaug.kernels.triton.masks import draw_mask
-    from fastaug.kernels.triton.rectifier import rectify
 
     draws = Draws(derive_seed("parity"), torch.arange(_COUNT))
     seed, ids, sizes = draws.seed, draws.ids.to(device), torch.tensor([_SIZE], dtype=torch.float64)
@@ -174,13 +173,7 @@ def _triton_results(device: torch.device) -> Iterator[tuple[str, Tensor, Tensor]
         recipe = Recipe(range(shape, shape + 1), 1.0, (0.1, 0.8), 3.0, 1.0)
         fill_mask(0, seeds[:], (int(shape), 1), 0.3, recipe.scale, recipe.p, mask.numpy())
         yield "masks", draw_mask(recipe, seeds, ids, _SIZE, share.to(device), None)[0], mask
-    # Small whole numbers, with which fp16 is exact.
-    numbers = (7 * Draws(seed, torch.arange(3)).uniform(_SIZE[0] * _SIZE[1] * 16) - 3).floor().half()
-    values, gate, addend = numbers.view(3, 1, *_SIZE, 16).permute(0, 1, 4, 2, 3)
-    parts = values, gate, numbers[0, :16], numbers[1, :16], addend
-    rectify(found := torch.empty_like(values, device=device), *(each.to(device) for each in parts), relu=True)
-    rectifier.in_torch(expected := torch.empty_like(values), *parts, relu=True)
-    yield "activations", found, expected
+    yield "activations", *rectifier.trial(device)
 
 
 def _wrong_results(device: torch.device) -> str | None:

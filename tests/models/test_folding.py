@@ -6,7 +6,9 @@ from torch import nn
 from torchvision.models.resnet import BasicBlock, Bottleneck, ResNet
 
 import fastaug as fa
+from fastaug.common.precision import without_tf32
 from fastaug.evaluation.network import borrowed
+from fastaug.kernels import rectifier
 from fastaug.kernels.draws import Draws
 from fastaug.kernels.rectifier import is_fused
 from fastaug.models import onednn
@@ -183,6 +185,22 @@ def test_swapping_every_relu_leaves_none_folded_or_not(name):
     assert not any("relu" in event.name for event in profile.events())
     with folded(model):
         torch.testing.assert_close(output_and_gradient(model, images), expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fault", [lambda out, *_, **__: out.zero_(), lambda *_, **__: 1 / 0])
+def test_with_a_faulty_triton_kernel_it_warns_once_and_is_right(fault, monkeypatch, caplog, request):
+    model, (images, _) = trained(seeded(fa.create_model, "wrn-10-1")).cuda(), batch(2, 16, "cuda")
+    images = images.contiguous(memory_format=torch.channels_last)
+    assert is_fused(images)
+    monkeypatch.setattr("fastaug.kernels.triton.rectifier.rectify", fault)
+    rectifier._is_proven.cache_clear()
+    request.addfinalizer(rectifier._is_proven.cache_clear)
+    with without_tf32():
+        expected = output_and_gradient(model, images)
+        with folded(model):
+            torch.testing.assert_close(output_and_gradient(model, images), expected, rtol=1e-4, atol=1e-5)
+    assert caplog.text.count("Triton kernel") == 1
 
 
 def test_a_global_hook_sees_every_layer():
