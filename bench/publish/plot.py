@@ -39,7 +39,7 @@ def bars(results: tables.Record) -> dict[str, tables.Record]:
 
 
 def update() -> None:
-    machines = tables.machines(job.suite for job in _JOBS)
+    machines = tables.machines({job.suite for job in _JOBS})
     panels = {results["hardware"]: rows for results in machines if (rows := bars(results))}
     heights = [_BAR * len(rows) + _MARGIN for rows in panels.values()]
     with styled():

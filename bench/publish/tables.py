@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -124,7 +124,7 @@ def _machine(results: Record, titles: dict[str, str]) -> Iterator[str]:
         yield from _suite(titles[name], suite)
 
 
-def machines(suites: Iterable[str]) -> Sequence[Record]:
+def machines(suites: Collection[str]) -> Sequence[Record]:
     """Those that have run any of these."""
     files = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
     return [results for results in files if results.get("suites", {}).keys() & suites]
