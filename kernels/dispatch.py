@@ -85,8 +85,7 @@ def default_backend(device: torch.device) -> str:
 @cache
 def _load(name: str, device: torch.device) -> Backend:
     extras.check(name)
-    module = "kornia" if name == "kornia" else f"{name}.backend"
-    runner = cast(Passes, importlib.import_module(f"fastaug.kernels.{module}"))
+    runner = cast(Passes, importlib.import_module(f"fastaug.kernels.{name}.backend"))
     runner.check_device(device)
     return _PassByPass(runner)
 

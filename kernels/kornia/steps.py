@@ -1,147 +1,19 @@
-"""The readable back end: Kornia's functional ops and plain torch, on any device.
-
-Each primitive that a plan may hold is computed for the whole batch and kept where it was drawn. That
-wastes arithmetic, but never waits on the host, so it can be captured in a graph.
-"""
+"""The steps of a plan, on whole levels in float32."""
 
 from collections.abc import Callable
 from functools import partial
 
 import torch
-from kornia.color import rgb_to_grayscale
-from kornia.filters import filter2d
-from kornia.geometry.transform import remap
 from torch import Tensor
 
 from fastaug.kernels.device_tables import constant
-from fastaug.kernels.erasing import erased, inside
-from fastaug.kernels.plan import Border, Filter, FramePlan, MixPlan, Plan, Size, Step, goes_down_first
+from fastaug.kernels.plan import Step
+from kornia.color import rgb_to_grayscale
+from kornia.filters import filter2d
+from kornia.geometry.transform import remap
 
 _LUMA = (19595 / 65536, 38470 / 65536, 7471 / 65536)  # Pillow's; sums of these are exact in float32
 _SMOOTH = (((1.0, 1.0, 1.0), (1.0, 5.0, 1.0), (1.0, 1.0, 1.0)),)
-
-
-def check_device(device: torch.device) -> None:
-    """Every torch device will do."""
-
-
-def execute(plan: Plan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
-    colors = constant(images.device, torch.tensor, plan.colors())[:, : images.shape[1], None, None]
-    border_fill, hole_fill, mean, std = colors.float()
-    levels_per_unit = 1 if images.dtype == torch.uint8 else 255
-    pixels = _crop(plan, images if index is None else images[index], border_fill / levels_per_unit)
-    if plan.mirror is not None:
-        pixels = torch.where(plan.mirror.view(-1, 1, 1, 1), pixels.flip(3), pixels)
-    if plan.flip is not None:
-        pixels = torch.where(plan.flip.view(-1, 1, 1, 1), pixels.flip(2), pixels)
-    if plan.steps is not None:
-        chains = _run_chains((pixels * levels_per_unit).round().clamp(0, 255), plan.steps, plan.kinds)
-        chains = chains / levels_per_unit
-        if plan.weights is None:
-            pixels = chains[:, 0]
-        else:
-            weights = plan.weights[:, :, None, None, None]
-            pixels = (weights[:, 0] * pixels + (weights[:, 1:] * chains).sum(1)).clamp(
-                0, 255 / levels_per_unit
-            )
-    if plan.hole is not None:
-        pixels = torch.where(inside(plan.hole, pixels), hole_fill / levels_per_unit, pixels)
-    if out.dtype == torch.uint8:
-        out.copy_((pixels * levels_per_unit + 0.5).floor())
-    else:
-        # A tensor, because on a GPU dividing by a number multiplies by its rounded reciprocal.
-        white = constant(images.device, torch.tensor, 255 // levels_per_unit)
-        pixels = (pixels / white - mean) / std
-        out.copy_(pixels if plan.erase is None else erased(plan, pixels))
-
-
-def frame(plan: FramePlan, images: Tensor, index: Tensor | None, out: Tensor) -> None:
-    images = images if index is None else images[index]
-    if plan.filter is None:
-        resized = _resample(images, plan.window, plan.box, plan.size)
-    else:
-        resized = _resample_each(images, plan, plan.filter.view(-1, 1, 1, 1))
-    out.copy_((resized + 0.5).floor() if out.dtype == torch.uint8 else resized)
-
-
-def mix(plan: MixPlan, images: Tensor, out: Tensor) -> None:
-    own = images.float()
-    partner = own[plan.partner]
-    if plan.patch is not None:
-        size = (own.shape[2], own.shape[3])
-        whole = constant(own.device, _whole_image, size)
-        scale = whole[2:] / plan.patch[2:]
-        # Seen through this box, which is larger than the image, the image just fills the patch.
-        box = torch.cat([-plan.patch[:2] * scale, whole[2:] * scale])
-        partner = _resample(partner, whole[None], box[None], size)
-    mask = plan.mask
-    if plan.boxes is not None:
-        mask = torch.where(inside(plan.boxes, own), mask.view(-1, 1, 1, 1), 1)
-    mixed = mask * own + (1 - mask) * partner
-    out.copy_((mixed + 0.5).floor() if out.dtype == torch.uint8 else mixed)
-
-
-def _whole_image(size: Size) -> Tensor:
-    return torch.tensor((0, 0, *size), dtype=torch.float64)
-
-
-def _resample(images: Tensor, window: Tensor, box: Tensor, size: Size) -> Tensor:
-    """In the box's float64, which neither autocast nor TF32 touches, and in which white stays white."""
-    down, across = (
-        _weights(_triangle, images.shape[2 + axis], window[:, axis::2], box[:, axis::2], size[axis])
-        for axis in (0, 1)
-    )
-    return (down @ images.to(box.dtype) @ across.mT).float()
-
-
-def _resample_each(images: Tensor, plan: FramePlan, filters: Tensor) -> Tensor:
-    """Each image with its own filter, in both orders of the axes, of which it keeps one."""
-    pixels, is_cubic, matrices = images.to(plan.box.dtype), filters == Filter.BICUBIC, []
-    for axis in (0, 1):
-        side = images.shape[2 + axis], plan.window[:, axis::2], plan.box[:, axis::2], plan.size[axis]
-        weights = torch.where(is_cubic, _weights(_cubic, *side), _weights(_triangle, *side))
-        matrices.append(torch.where(filters == Filter.NEAREST, _nearest_weights(*side), weights))
-
-    def settled(values: Tensor) -> Tensor:
-        if images.dtype == torch.uint8:
-            return torch.where(is_cubic, (values + 0.5).floor().clamp(0, 255), values)
-        return torch.where(is_cubic, values.clamp(0, 1), values) if plan.clip else values
-
-    down, across = matrices[0], matrices[1].mT
-    down_first = goes_down_first(plan.box[:, 2] - plan.size[0], plan.box[:, 3] - plan.size[1]).view_as(
-        filters
-    )
-    both = settled(down @ pixels) @ across, down @ settled(pixels @ across)
-    return settled(torch.where(down_first, *both)).float()
-
-
-def _triangle(distance: Tensor, width: Tensor) -> Tensor:
-    return (width - distance).clamp_min(0)
-
-
-def _cubic(distance: Tensor, width: Tensor) -> Tensor:
-    x = (distance / width).clamp_max(2)
-    return torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, -0.5 * (x - 1) * (x - 2).square())
-
-
-def _nearest_weights(length: int, window: Tensor, box: Tensor, count: int) -> Tensor:
-    """Pillow adds up its steps one by one, and their rounding decides the ties."""
-    (first, readable), (start, extent) = window.T, box.T
-    scale = extent / constant(box.device, torch.tensor, count)
-    centres = torch.cat([((start - first) + scale / 2)[None], scale.expand(count - 1, -1)]).cumsum(0)
-    chosen = first + centres.long().minimum(readable - 1)
-    return (chosen.T[:, None, :, None] == torch.arange(length, device=box.device)).to(box.dtype)
-
-
-def _weights(
-    curve: Callable[[Tensor, Tensor], Tensor], length: int, window: Tensor, box: Tensor, count: int
-) -> Tensor:
-    """(N, 1, count, length) weights along one axis, where a window and a box are a start and an extent."""
-    (first, readable), (start, extent) = window.T[:, :, None, None, None], box.T[:, :, None, None, None]
-    at, scale = torch.arange(length, device=box.device) - first, extent / count
-    centres = (start - first) + (torch.arange(count, device=box.device)[:, None] + 0.5) * scale - 0.5
-    weights = curve((at - centres).abs(), scale.clamp_min(1)) * ((at >= 0) & (at < readable))
-    return weights / weights.sum(3, keepdim=True).clamp_min(1e-6)
 
 
 def _grid(images: Tensor) -> tuple[Tensor, Tensor]:
@@ -149,24 +21,7 @@ def _grid(images: Tensor) -> tuple[Tensor, Tensor]:
     return torch.arange(height, device=images.device)[:, None], torch.arange(width, device=images.device)
 
 
-def _crop(plan: Plan, images: Tensor, fill: Tensor) -> Tensor:
-    if plan.offset is None:
-        return images.float()
-    within = []
-    for axis, (length, start) in enumerate(zip(plan.size, plan.offset.T, strict=True), start=2):
-        last = images.shape[axis] - 1
-        at = start[:, None] + torch.arange(length, device=images.device)
-        at = at[:, None, :, None] if axis == 2 else at[:, None, None, :]
-        if plan.border in (Border.REFLECT, Border.SYMMETRIC):
-            repeat = int(plan.border == Border.SYMMETRIC)
-            at = torch.where(at < 0, -at - repeat, torch.where(at > last, 2 * last + repeat - at, at))
-        within.append((at >= 0) & (at <= last))
-        images = images.take_along_dim(at.clamp(0, last), axis)
-    pixels = images.float()
-    return torch.where(within[0] & within[1], pixels, fill) if plan.border == Border.CONSTANT else pixels
-
-
-def _run_chains(levels: Tensor, steps: Tensor, kinds: frozenset[Step]) -> Tensor:
+def run_chains(levels: Tensor, steps: Tensor, kinds: frozenset[Step]) -> Tensor:
     """(N, C, H, W) whole levels in float32 to (N, chains, C, H, W)."""
     count, chains = steps.shape[:2]
     levels = levels[:, None].expand(-1, chains, -1, -1, -1).flatten(0, 1)
