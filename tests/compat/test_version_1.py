@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -125,6 +126,8 @@ def test_a_benchmark_writes_all_that_it_wrote(tmp_path):
         return {path}
 
     old = stored("bench.json")
+    for extra in {"ffcv", "nvidia-dali-cuda120"} - {each.name for each in distributions()}:
+        del old["versions"][extra]
     shutil.copy(V1 / "bench.json", tmp_path)
     fa.benchmark(**old["options"], device="cpu", out=tmp_path, overwrite=True)
     new = json.loads((tmp_path / "bench.json").read_text())
