@@ -12,6 +12,10 @@ if simulated.capability():
 elif not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # read when Triton is first imported
 
+# A mirror may ask for years, to mean no limit. Beyond 24 days, a new connection to the hub overflows.
+if int(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > 3600:
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = "3600"
+
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "simulated: a GPU test that asks the simulated device what it saw")
