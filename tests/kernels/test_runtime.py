@@ -13,7 +13,7 @@ import numba
 import numpy as np
 import pytest
 
-from fastaug.kernels.numba.runtime import cache, ffcv_guard
+from fastaug.kernels.numba.runtime import cache, ffcv_guard, jit
 
 ROOT = Path(__file__).parents[2]
 
@@ -132,6 +132,14 @@ def test_numbas_own_cache_stands_in_when_its_internals_are_gone(new_kernel, tmp_
     assert list(tmp_path.rglob("*.nbi"))
 
 
+def test_only_a_kernel_that_python_calls_is_assembled(new_kernel):
+    module = new_kernel()
+    module.run()
+    for function, is_assembled in ((module.doubled, True), (module._double, False)):
+        (compiled,) = function.overloads.values()
+        assert (f"{compiled.fndesc.mangled_name}:" in compiled.library.get_asm_str()) == is_assembled
+
+
 def test_kernels_run_without_libgomp_and_without_numbas_options_and_calls(tmp_path):
     python(
         """
@@ -149,6 +157,16 @@ tiny_kernel.run()
 """,
         NUMBA_CACHE_DIR=str(tmp_path),
     )
+
+
+def test_kernels_run_without_numbas_code_libraries(new_kernel, monkeypatch):
+    monkeypatch.delitem(sys.modules, "fastaug.kernels.numba.runtime.inner")
+    with monkeypatch.context() as patch:
+        patch.delattr("numba.core.codegen.JITCodeLibrary")
+        monkeypatch.setattr(jit, "inlined", jit._inner())
+    module = new_kernel()
+    assert not module.run()
+    assert module._double._compiler.pipeline_class is numba.core.compiler.Compiler
 
 
 def test_kernels_run_without_libgomp(new_kernel, monkeypatch):

@@ -33,7 +33,13 @@ def _inner(**hints: bool) -> Any:
         known = dir(numba.core.cpu.CPUTargetOptions)
     except AttributeError:
         known = []
-    return numba.njit(error_model="numpy", **{name: hints[name] for name in hints if name in known})
+    options: dict[str, Any] = {name: hints[name] for name in hints if name in known}
+    if "no_cpython_wrapper" in options:  # without which Python could call code that is not there
+        with suppress(ImportError, AttributeError):
+            from fastaug.kernels.numba.runtime.inner import InnerCompiler
+
+            options["pipeline_class"] = InnerCompiler
+    return numba.njit(error_model="numpy", **options)
 
 
 allocating_kernel = _inner()
