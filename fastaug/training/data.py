@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fastaug.common.ranks import from_first_rank
 from fastaug.methods.base import DataShape
 from fastaug.pipelines import Loader, summary
@@ -105,6 +107,10 @@ class RunData:
         most = min(max(round(_ATTACKED_SHARE * self.loader.num_samples), _FEWEST_ATTACKED), _MOST_ATTACKED)
         wanted = self._spec.data.choose_on or self.validation.num_samples <= most
         return self.validation if wanted else self._measuring(most)
+
+    @property
+    def validation_labels(self) -> np.ndarray:
+        return Pool(self.validation.source, self.validation.job.samples).labels
 
     @property
     def loaders(self) -> list[Loader]:

@@ -21,7 +21,7 @@ from fastaug.training.learner import Learner
 from fastaug.training.metrics import Meter, Tally, log_to_tensorboard
 from fastaug.training.recovery import CollapseGuard
 from fastaug.training.signals import Stopped
-from fastaug.training.validation import Validator, share_on_all_ranks
+from fastaug.training.validation import Validator, accuracy_beyond_guessing, best_epoch, share_on_all_ranks
 
 _SCORED_STEPS = 16
 _SECONDS_BEFORE_A_FORECAST = 5
@@ -147,24 +147,20 @@ class Loop:
         kind = "accuracy" if self._data.held_out else "training accuracy"
         robust = f"under attack {line['robust_accuracy']:.1%}, " if "robust_accuracy" in accuracies else ""
         logger.info(f"Epoch {epoch}/{self._epochs}: {kind} {line['accuracy']:.1%}, {robust}{status}")
-        if self.finished and run.best.weights.exists():
-            logger.info("The best epoch was %d, and is kept as the run %s", self._best_epoch, run.best.folder)
+        if self.finished and is_main() and run.best.weights.exists():
+            chosen = Run(run.best).settings()["chosen_epoch"]  # read by this rank alone
+            logger.info("The best epoch was %d, and is kept as the run %s", chosen, run.best.folder)
         if is_main() and self._learner.spec.runtime.tensorboard:
             log_to_tensorboard(run.folder / "tensorboard", self._metrics[-1])
         if is_main() and self._on_epoch:
             self._on_epoch(dict(self._metrics[-1]))
 
-    @property
-    def _best_epoch(self) -> int:
-        """By robust accuracy where that is measured. Of equals, the last."""
-        return max(
-            self._metrics, key=lambda line: (line.get("robust_accuracy", -1), line["accuracy"], line["epoch"])
-        )["epoch"]
-
     def _save_results(self) -> None:
         self._run.save_results(self._learner.model, self._metrics)
-        if self._data.chooses and self._metrics and self._best_epoch == len(self._metrics):
-            self._run.save_best(self._learner.model, self._metrics)
+        if self._data.chooses and self._metrics:
+            least = accuracy_beyond_guessing(self._data.validation_labels)
+            if best_epoch(self._metrics, least) == len(self._metrics):
+                self._run.save_best(self._learner.model, self._metrics)
 
     def _save_checkpoint(self) -> None:
         progress = {"metrics": self._metrics, "tally": asdict(self._tally)}

@@ -1,9 +1,12 @@
-"""Measuring the model after an epoch, on clean and on attacked images."""
+"""Measuring the model after an epoch, on clean and on attacked images, and which epoch measured best."""
 
 import logging
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +21,7 @@ from fastaug.training.data import RunData
 from fastaug.training.learner import Learner, cudnn_set
 
 _STEPS, _STEP_SHARE = 10, 0.25  # of the radius
+_STANDARD_ERRORS = 2
 logger = logging.getLogger("fastaug")
 
 
@@ -78,3 +82,24 @@ class Validator:
         clean = attacked if attacked and self._attacked is self._clean else counted(attacks=False)
         robust = {"robust_accuracy": (attacked[-1], attacked[0])} if attacked else {}
         return {"accuracy": (clean[1], clean[0]), **robust}
+
+
+def accuracy_beyond_guessing(labels: np.ndarray) -> float:
+    """What clearly beats always naming the largest class of these images."""
+    guessing = float(np.bincount(labels).max() / len(labels))
+    noise = _STANDARD_ERRORS * math.sqrt(guessing * (1 - guessing) / len(labels))
+    return guessing + min(noise, (1 - guessing) / 2)  # which a few images can still reach
+
+
+def best_epoch(metrics: Sequence[Mapping[str, Any]], least_accuracy: float) -> int:
+    """The most robust of those with this clean accuracy, or else the most accurate. Of equals, the last.
+
+    A model that only guesses cannot be fooled, so it may well have the highest robust accuracy.
+    """
+
+    def merit(line: Mapping[str, Any]) -> tuple[float, ...]:
+        clean, robust = line["accuracy"], line.get("robust_accuracy", -1)
+        has_learnt = clean >= least_accuracy
+        return has_learnt, *((robust, clean) if has_learnt else (clean, robust)), line["epoch"]
+
+    return max(metrics, key=merit)["epoch"]

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import count
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -131,3 +132,27 @@ def test_the_best_epoch_is_a_run_that_every_command_takes(asked, tmp_path, monke
     assert main(["report", str(run), str(run / "best"), "--out", str(tmp_path / "report")]) == 0
     page = (tmp_path / "report" / "report.html").read_text()
     assert "run/best" in page and "Accuracy under attack (%)" in page and "unfinished" not in page
+
+
+@pytest.mark.parametrize(
+    ("sizes", "epochs", "chosen"),
+    [
+        ((450, 50), [(0.9, 0.9), (0.902, 0.898), (0.95, 0.83), (0.96, 0.8)], 3),
+        ((250, 250), [(0.52, 0.49), (0.85, 0.4)], 2),
+        ((450, 50), [(0.9, 0.9), (0.91, 0.7), (0.88, 0.75)], 2),  # none has learnt
+        ((9, 1), [(0.9, 0.9), (1.0, 0.8), (1.0, 0.7)], 2),
+        ((50,) * 10, [(0.3, 0.22), (0.55, 0.2)], 1),
+    ],
+)
+def test_an_epoch_that_only_guesses_is_not_the_best(sizes, epochs, chosen):
+    least = validation.accuracy_beyond_guessing(np.repeat(range(len(sizes)), sizes))
+    lines = [{"epoch": n, "accuracy": a, "robust_accuracy": r} for n, (a, r) in enumerate(epochs, 1)]
+    assert validation.best_epoch(lines, least) == chosen
+
+
+def test_a_run_on_imbalanced_classes_keeps_an_epoch_that_has_learnt(tmp_path, monkeypatch):
+    counts = iter([[100, 90, 90, 90], [100, 100, 85, 80], [100, 100, 85, 75]])
+    monkeypatch.setattr(validation, "survivors", lambda *_: next(counts))
+    data = torch.utils.data.TensorDataset(torch.rand(200, 3, 8, 8), (torch.arange(200) < 20).long())
+    run = fa.train(data, model=TROUBLED, method="pgdat", choose_on=20, epochs=3, out=tmp_path)
+    assert run.best.settings()["chosen_epoch"] == 2
