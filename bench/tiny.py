@@ -69,7 +69,7 @@ _SIZES: dict[str, dict[str, Any]] = {
         "_PRETRAINED": False,
     },
     "wide.memory": {"_PHOTOS": _PHOTOS},
-    "wide.methods": {"_USUAL": _anywhere((_MODEL, 8)), "_OTHERS": _anywhere([]), "METHODS": ["trades"]},
+    "wide.methods": {"_USUAL": _anywhere((_MODEL, 8)), "_OTHERS": _anywhere([]), "METHODS": ["rmix"]},
     "wide.attacks": {
         "_USUAL": _anywhere((_MODEL, _BATCH)),
         "_OTHERS": _anywhere([]),

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 from pathlib import Path
@@ -5,12 +6,13 @@ from pathlib import Path
 import pytest
 import torch
 
-from tests import simulated
+from tests import interpreter, simulated
 
 if simulated.capability():
     simulated.install()
 elif not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")  # read when Triton is first imported
+    interpreter.hasten()
 
 # A mirror may ask for years, to mean no limit. Beyond 24 days, a new connection to the hub overflows.
 if int(os.environ.get("HF_HUB_ETAG_TIMEOUT") or 0) > 3600:
@@ -25,6 +27,16 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The longest test goes first, or the other workers would end up waiting for it."""
     items.sort(key=lambda item: item.name != "test_every_suite_runs_and_keeps_no_figure")
+
+
+def pytest_collection_finish():
+    """Or each of many garbage collections would walk through every library and test."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or Triton's bindings report leaks as Python ends
 
 
 def pytest_runtest_setup(item):

@@ -31,8 +31,10 @@ def install():
     paths = [str(here / "startup"), str(here.parents[1]), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, dict.fromkeys(paths)))
 
+    from tests import interpreter
     from tests.simulated import compiler, kernels, operators, runtime
 
+    interpreter.hasten()
     compiler.install()
     kernels.install()
     runtime.install(capability())

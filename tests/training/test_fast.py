@@ -24,7 +24,7 @@ BN_FREE = ["--model", "tests.training.models:without_bn", "--precision", "fp32"]
 
 @pytest.mark.parametrize("method", ["augrmixat", "trades", "pgdat"])
 def test_a_fast_run_becomes_robust_and_its_config_repeats_it(method, tmp_path, capsys):
-    small = ["--method", method, "--limit", "400", "--epochs", "4", "--batch-size", "16"]
+    small = ["--method", method, "--limit", "400", "--epochs", "4", "--batch-size", "16", "--choose-on", "40"]
     assert main(["train", "--fast", *small, "--eps", "4/255", "--out", str(tmp_path)]) == 0
     assert "will take about" in capsys.readouterr().err
     assert json.loads((tmp_path / "eval.json").read_text())["pgd20"] > 0.3
