@@ -1,9 +1,11 @@
 """The NumPy reader, on files that FFCV's own writer made and on damaged ones."""
 
 import io
+import multiprocessing
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -23,7 +25,9 @@ LABELS = [index % 3 for index in range(12)]
 def ffcv_write(path, fields, samples):
     from ffcv.writer import DatasetWriter
 
-    DatasetWriter(str(path), fields, 1 << 21, num_workers=2).from_indexed_dataset(samples, chunksize=2)
+    # Or each worker would import FFCV anew, which compiles for seconds.
+    with patch("ffcv.writer.Process", multiprocessing.get_context("fork").Process):
+        DatasetWriter(str(path), fields, 1 << 21, num_workers=2).from_indexed_dataset(samples, chunksize=2)
     return path
 
 
