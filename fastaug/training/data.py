@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from fastaug.common.ranks import from_first_rank
 from fastaug.methods.base import DataShape
 from fastaug.pipelines import Loader, summary
@@ -109,8 +107,9 @@ class RunData:
         return self.validation if wanted else self._measuring(most)
 
     @property
-    def validation_labels(self) -> np.ndarray:
-        return Pool(self.validation.source, self.validation.job.samples).labels
+    def measured(self) -> Pool:
+        """The samples that `validation` reads."""
+        return Pool(self.validation.source, self.validation.job.samples)
 
     @property
     def loaders(self) -> list[Loader]:
@@ -135,7 +134,7 @@ class RunData:
             "samples": self.loader.num_samples,
             "held_out": self.held_out,
             "data_digest": digest(Pool(loader.source, loader.job.samples) for loader in read),
-            "held_out_digest": digest([Pool(self.validation.source, self.validation.job.samples)]),
+            "held_out_digest": digest([self.measured]),
             # Evaluation holds out the same images again, which it can only while the source is unchanged.
             "held_back": {"share": self._held_back, "of": whole} if self._held_back else None,
         }

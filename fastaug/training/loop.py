@@ -158,7 +158,7 @@ class Loop:
     def _save_results(self) -> None:
         self._run.save_results(self._learner.model, self._metrics)
         if self._data.chooses and self._metrics:
-            least = accuracy_beyond_guessing(self._data.validation_labels)
+            least = accuracy_beyond_guessing(self._data.measured.labels)
             if best_epoch(self._metrics, least) == len(self._metrics):
                 self._run.save_best(self._learner.model, self._metrics)
 
